@@ -1,62 +1,30 @@
 """Authority: the right to have calls judged under a set of layers. It is derived from policy and only shrinks."""
 
-from collections.abc import Iterable
-from functools import cache, cached_property
-from typing import TYPE_CHECKING, NoReturn, final
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import NoReturn, final
 
-from pinfold_authority import administration, devices
+from pinfold_authority import administration, devices, taint
 from pinfold_authority.credentials import Credential, origin
 from pinfold_authority.facts import Facts, Resolve
 from pinfold_authority.host_commands import HostCommand
+from pinfold_authority.layers import CompiledLayers
 from pinfold_authority.limits import Limits, lowest
-from pinfold_authority.path_rules import PathRules
-from pinfold_authority.paths import PathPattern
+from pinfold_authority.paths import PathPattern, anchored
 from pinfold_authority.policy import Policy
-from pinfold_authority.tables import stricter
-from pinfold_authority.tool_rules import ToolRules
+from pinfold_authority.tables import under_both
+from pinfold_authority.taint_settings import honours_named
 from pinfold_authority.verdicts import KINDS, Decision, Kind, Verdict
-
-if TYPE_CHECKING:
-    from pinfold_authority.net_rules import NetRules
-    from pinfold_authority.shell_rules import ShellRules
-
-MAX_PATH = 4096  # the kernel's PATH_MAX
-
-
-class _Layers:
-    """Compiles each kind of rule when it is first needed, which keeps start-up short."""
-
-    def __init__(self, facts: Facts, grants: tuple[Policy, ...], ceilings: tuple[Policy, ...]) -> None:
-        self.facts, self.grants, self.ceilings = facts, grants, ceilings
-
-    @cached_property
-    def paths(self) -> PathRules:
-        return PathRules(self.facts, self.grants, self.ceilings)
-
-    @cached_property
-    def tools(self) -> ToolRules:
-        return ToolRules(self.grants, self.ceilings)
-
-    @cached_property
-    def net(self) -> "NetRules":
-        from pinfold_authority.net_rules import NetRules
-
-        return NetRules(self.grants, self.ceilings)
-
-    @cached_property
-    def shell(self) -> "ShellRules":
-        from pinfold_authority.shell_rules import ShellRules
-
-        return ShellRules(self.grants, self.ceilings)
 
 
 @final
 class Authority:
     """Made by `derive` and `narrow` alone: it cannot be constructed, changed, stored or subclassed."""
 
-    __slots__ = ("_bound", "_layers")
-    _layers: _Layers
+    __slots__ = ("_bound", "_layers", "_tainted")
+    _layers: CompiledLayers
     _bound: "Authority | None"  # another authority, which this one never exceeds
+    _tainted: bool
 
     def __init__(self, *_: object) -> None:
         raise TypeError("an Authority comes from derive() or narrow()")
@@ -77,14 +45,61 @@ class Authority:
         """Allow only what this does, and the ceiling or the other authority too."""
         layers, bound = self._layers, self._bound
         if isinstance(ceiling, Policy):
-            return _make(_Layers(self.facts, layers.grants, (*layers.ceilings, ceiling)), bound)
+            return _make(CompiledLayers(self.facts, layers.grants, (*layers.ceilings, ceiling)), bound, self._tainted)
         # What is the host's to us must be to the other too, or it would allow it as part of its private /tmp.
         for other in ceiling._chain():
             facts = other.facts._replace(hosted=(*other.facts.hosted, *sorted(self.hosted_tmp)))
-            bound = _make(_Layers(facts, other.grants, other.ceilings), bound)
-        return _make(layers, bound)
+            bound = _make(CompiledLayers(facts, other.grants, other.ceilings), bound)
+        return _make(layers, bound, self._tainted or ceiling._tainted)
 
-    def _chain(self) -> list[_Layers]:
+    def after_taint(self) -> "Authority":
+        """What remains once a session has taken in outside content."""
+        return _make(self._layers, self._bound, tainted=True)
+
+    @property
+    def tainted(self) -> bool:
+        return self._tainted
+
+    @property
+    def honours_named_destinations(self) -> bool:
+        """After taint, may any call go unasked because the user's own prompt named where it goes?"""
+        return self._honours_named(sends=True)
+
+    @property
+    def honours_named_changes(self) -> bool:
+        """May one that changes what the user named, and sends nothing?"""
+        return self._honours_named(sends=False)
+
+    def _honours_named(self, sends: bool) -> bool:
+        return all(
+            honours_named((grant.taint for grant in each.grants), (top.taint for top in each.ceilings), sends)
+            for each in self._chain()
+        )
+
+    def outside_paths(self) -> tuple[PathPattern, ...]:
+        """What any layer marks as holding outside content."""
+        texts = dict.fromkeys(text for policy in self._policies() for text in policy.taint.paths)
+        return tuple(PathPattern.parse(text, self.facts.workspace, self.facts.home) for text in texts)
+
+    def brings_outside_content(self, host: str, port: int, addresses: Iterable[str] = ()) -> bool:
+        """Does a command's connection to this host, at any of these addresses, taint its session?"""
+        from pinfold_authority.net_rules import is_outside
+
+        return is_outside(host, port, addresses, [text for policy in self._policies() for text in policy.taint.hosts])
+
+    def reaches_out(self, decision: Decision, acts: bool | None = None) -> bool:
+        """Is this about sending data out, or changing things beyond the workspace? `acts` is as for `judge_tool`."""
+        if decision.kind == "write":
+            return any(taint.is_beyond(decision.target, each.paths.places, each.facts.trees) for each in self._chain())
+        if decision.kind == "tool":
+            return taint.may_act(decision.target) if acts is None else acts
+        return decision.kind == "net"
+
+    def _with_taint(self, decision: Decision, acts: bool | None = None) -> Decision:
+        """The last step of every verdict, and the only one that taint has a part in."""
+        return taint.held_back(decision) if self._tainted and self.reaches_out(decision, acts) else decision
+
+    def _chain(self) -> list[CompiledLayers]:
         return [self._layers, *(self._bound._chain() if self._bound else ())]
 
     def _policies(self) -> list[Policy]:
@@ -103,6 +118,11 @@ class Authority:
         """Why this model may not be used, if it may not."""
         found = (administration.provider_refusal(p.demands, p.name, base_url, model) for p in self._policies())
         return next((f"the provider {name} is refused: {reason}" for reason in found if reason), None)
+
+    @property
+    def demands(self) -> tuple[tuple[str, administration.Demands], ...]:
+        """What each layer demands beyond tool calls, by the layer's name."""
+        return tuple((policy.name, policy.demands) for policy in self._policies())
 
     @property
     def host_commands(self) -> tuple[HostCommand, ...]:
@@ -168,7 +188,7 @@ class Authority:
 
     def absolute(self, target: str) -> str:
         """Anchor a path at the workspace or the host's home. `..` stays, since only the disk knows where it leads."""
-        return _anchor(target, self.facts.workspace, self.facts.home)
+        return anchored(target, self.facts.workspace, self.facts.home)
 
     def judge(self, kind: Kind, target: str, resolve: Resolve) -> tuple[Decision, ...]:
         """One decision for each thing touched; the strictest is the verdict. A malformed target is a ValueError."""
@@ -176,16 +196,27 @@ class Authority:
             written = self.absolute(target)
             return (self.judge_path(kind, written, resolve(written), resolve),)
         decisions = self._judge_alone(kind, target, resolve)
-        if not self._bound:
-            return decisions
-        merged: dict[tuple[str, str], Decision] = {}
-        for each in (*decisions, *self._bound.judge(kind, target, resolve)):
-            merged[each.kind, each.target] = stricter(merged.get((each.kind, each.target), each), each)
-        return tuple(merged.values())
+        if self._bound:
+            merged: dict[tuple[str, str], Decision] = {}
+            for each in (*decisions, *self._bound.judge(kind, target, resolve)):
+                merged[each.kind, each.target] = under_both(merged.get((each.kind, each.target), each), each)
+            decisions = tuple(merged.values())
+        return tuple(map(self._with_taint, decisions))
+
+    def judge_tool(self, name: str, arguments: Mapping[str, object], *, acts: bool | None = None) -> Decision:
+        """Judge a tool with its arguments, which rules may test. `judge` has none to compare.
+
+        `acts` says whether it declares that it sends or changes anything. Unless told, any outside tool is taken to.
+        """
+        decision = self._layers.tools.judge(name, arguments)
+        if self._bound:
+            decision = under_both(decision, self._bound.judge_tool(name, arguments))
+        return self._with_taint(decision, acts)
 
     def _judge_alone(self, kind: Kind, target: str, resolve: Resolve) -> tuple[Decision, ...]:
         if kind == "shell":
-            once = cache(resolve)  # every redirection asks where the same rules' links lead
+            # Every redirection asks where the same rules' links lead. Other lines are spared making a cache.
+            once = cache(resolve) if "<" in target or ">" in target else resolve
             return self._layers.shell.judge(target, lambda way, path: self._judge_redirection(way, path, once))
         if kind == "net":
             from pinfold_authority.hosts import Endpoint
@@ -199,59 +230,60 @@ class Authority:
         """Judge a path that the caller has resolved, such as that of a descriptor which it holds."""
         if kind not in ("read", "write") or not (written.startswith("/") and resolved.startswith("/")):
             raise ValueError("judge_path takes read or write, and two absolute paths")
+        return self._with_taint(self._judge_path(kind, written, resolved, resolve))
+
+    def _judge_path(self, kind: Kind, written: str, resolved: str, resolve: Resolve) -> Decision:
         decision = self._layers.paths.judge(kind, written, resolved, resolve)
-        return stricter(decision, self._bound.judge_path(kind, written, resolved, resolve)) if self._bound else decision
+        if self._bound:
+            decision = under_both(decision, self._bound._judge_path(kind, written, resolved, resolve))
+        return decision
 
     def judge_address(self, host: str, port: int, address: str) -> Decision:
         """Judge a name together with the address that it resolved to."""
         from pinfold_authority.hosts import Endpoint, parse_address
 
         decision = self._layers.net.judge(Endpoint.of(host, port)._replace(address=parse_address(address)))
-        return stricter(decision, self._bound.judge_address(host, port, address)) if self._bound else decision
+        if self._bound:
+            decision = under_both(decision, self._bound.judge_address(host, port, address))
+        return self._with_taint(decision)
 
     def would_allow(self, grant: Policy, asks: Iterable[Decision], resolve: Resolve) -> bool:
-        """Would these asks be allowed if `grant` were pooled with the grants? Only the answer leaves, no authority."""
-        trial = _make(_Layers(self.facts, (*self._layers.grants, grant), self._layers.ceilings), self._bound)
+        """Would these asks be allowed if `grant` were pooled with the grants? Only the answer leaves, no authority.
+
+        Taint is left aside, so an ask that it alone caused is never answered by a rule.
+        """
+        trial = _make(CompiledLayers(self.facts, (*self._layers.grants, grant), self._layers.ceilings), self._bound)
         for ask in asks:
-            now, then = (each.judge(ask.kind, ask.target, resolve) for each in (self, trial))
+            now, then = (each.judge(ask.kind, ask.target, resolve) for each in (self._untainted(), trial))
             # An ask that its target alone does not reproduce came from how it was written, which no grant reaches.
-            if ask not in now or any(each.verdict is not Verdict.ALLOW for each in then if each.target == ask.target):
+            # The gate may have added to the reason.
+            if not any(ask.reason.startswith(each.reason) and each._replace(reason=ask.reason) == ask for each in now):
+                return False
+            if any(each.verdict is not Verdict.ALLOW for each in then if each.target == ask.target):
                 return False
         return True
+
+    def _untainted(self) -> "Authority":
+        return _make(self._layers, self._bound)
 
     def _judge_redirection(self, kind: Kind, path: str, resolve: Resolve) -> Decision:
         if path.startswith(("/dev/tcp/", "/dev/udp/")):  # bash opens a socket for these
             host, _, port = path[len("/dev/tcp/") :].partition("/")
-            return self.judge("net", f"[{host}]:{port}" if ":" in host else f"{host}:{port}", resolve)[0]
-        opened = _anchor(path, self.facts.workspace, self.facts.private_home)
-        return self.judge_path(kind, self.absolute(path), resolve(opened), resolve)
+            return self._untainted().judge("net", f"[{host}]:{port}" if ":" in host else f"{host}:{port}", resolve)[0]
+        opened = anchored(path, self.facts.workspace, self.facts.private_home)
+        return self._judge_path(kind, self.absolute(path), resolve(opened), resolve)
 
 
 def derive(facts: Facts, grants: Iterable[Policy], ceilings: Iterable[Policy]) -> Authority:
-    return _make(_Layers(facts, tuple(grants), tuple(ceilings)), None)
+    return _make(CompiledLayers(facts, tuple(grants), tuple(ceilings)), None)
 
 
-def _make(layers: _Layers, bound: Authority | None) -> Authority:
+def _make(layers: CompiledLayers, bound: Authority | None, tainted: bool = False) -> Authority:
     for ceiling in layers.ceilings:
         if ceiling.credentials:
             raise ValueError(f"{ceiling.name} is a ceiling, which cannot grant a credential; move it to a grant file")
     authority = object.__new__(Authority)
     object.__setattr__(authority, "_layers", layers)
     object.__setattr__(authority, "_bound", bound)
+    object.__setattr__(authority, "_tainted", tainted)
     return authority
-
-
-def _anchor(path: str, workspace: str, home: str) -> str:
-    if not path or "\0" in path:
-        raise ValueError('a path cannot be empty or hold a NUL; use "." for the workspace')
-    if len(path) > MAX_PATH:
-        raise ValueError(f"a path may have {MAX_PATH:,} characters at most")
-    try:
-        path.encode(errors="surrogateescape")
-    except UnicodeEncodeError:
-        raise ValueError("the path holds half of a surrogate pair, which no file name can") from None
-    if path == "~" or path.startswith("~/"):
-        path = home + path[1:]
-    elif not path.startswith("/"):
-        path = f"{workspace}/{path}"
-    return "/" + "/".join(name for name in path.split("/") if name not in ("", "."))

@@ -6,8 +6,17 @@ def _words(text: str) -> tuple[str, ...]:
 
 
 PRIVILEGE_COMMANDS = frozenset(_words("sudo sudoedit sudo-rs doas pkexec su run0"))
-BUILT_IN_TOOLS = _words("fs.* shell.* web.fetch job.* process.list")
+BUILT_IN_TOOLS = _words("""
+    fs.* shell.* web.fetch web.search job.* process.list agent.spawn knowledge knowledge.* deps.list deps.read
+    task.* event.emit finish plan.* workflow.* skill.load browser.*
+""")
+SENDING_TOOLS = _words("web.search")  # built in, but their arguments go beyond the host that they touch
 HOST_TOOLS = _words("process.kill host.exec")
+# How a model spells them. A rule that did the same would match nothing.
+WIRE_NAMES = _words("""
+    fs_read fs_write fs_edit fs_list fs_search fs_delete shell_exec shell_list shell_read shell_stop web_fetch
+    web_search job_submit job_list job_show job_cancel process_list process_kill host_exec
+""")
 
 # Where a folder also holds a toolchain (~/.cargo, ~/.pulumi), only its secret files are listed.
 CREDENTIAL_STORES = _words("""

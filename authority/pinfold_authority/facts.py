@@ -19,3 +19,4 @@ class Facts(NamedTuple):
     sealed: tuple[str, ...] = ()  # Pinfold's state and keys: nothing opens them
     frozen: tuple[str, ...] = ()  # Pinfold's installation, configuration and grant files: nothing makes them writable
     hosted: tuple[str, ...] = ()  # further paths beneath /tmp that are the host's
+    trees: tuple[tuple[str, bool], ...] = ()  # where each file tree is mounted, and whether it may be written

@@ -18,6 +18,9 @@ TOP_LEVEL = (
     "budget",
     "witness",
     "host_command",
+    "plugins",
+    "mcp",
+    "taint",
 )
 
 _OTHER_WORDS = {

@@ -119,6 +119,14 @@ def locality(address: Address) -> str | None:
 
 
 @cache
+def boundaries() -> tuple[tuple[int, int], ...]:
+    """The IP version and number of each address that may be local, or IPv4 in disguise, unlike the one before."""
+    edges = [(net.version, edge) for net, _ in _local_ranges() for edge in (int(net[0]), int(net[-1]) + 1)]
+    edges += [(6, (0x2002 << 112) + (edge << 80)) for version, edge in edges if version == 4]  # 6to4
+    return (*edges, *((6, (prefix + 1) << 32) for prefix in _CARRIES_IPV4))
+
+
+@cache
 def _local_ranges() -> tuple[tuple[Network, str], ...]:
     return tuple((ip_network(text), kind) for kind, texts in _LOCAL_RANGES.items() for text in texts.split())
 
@@ -146,8 +154,10 @@ def _host(text: str) -> str | Address:
     try:
         if ":" in text:
             return _unwrap(IPv6Address(text.removeprefix("[").removesuffix("]").partition("%")[0]))
+        if len(text) > 1024:  # IDNA is slow on long texts, and one that was cut short could name another host
+            raise ValueError
         # IDNA comes first, since it turns full-width digits and dots into plain ones.
-        name = (text if text.isascii() else text[:1024].encode("idna").decode()).lower().removesuffix(".")
+        name = (text if text.isascii() else text.encode("idna").decode()).lower().removesuffix(".")
         labels = name.split(".")
         if len(name) > 253 or not all(re.fullmatch(_LABEL, label) for label in labels):
             raise ValueError

@@ -1,9 +1,10 @@
 """Verdicts on network endpoints. No name is resolved here."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from pinfold_authority.hosts import Endpoint, HostPattern, locality
+from pinfold_authority.hosts import Endpoint, HostPattern, locality, parse_address
 from pinfold_authority.policy import Policy
+from pinfold_authority.presets import MODEL_PRESETS, PACKAGE_PRESETS, PRESETS
 from pinfold_authority.tables import Ruling, Table, built_in, pool, strictest_ruling, tighten
 from pinfold_authority.verdicts import Decision, Verdict
 
@@ -38,6 +39,17 @@ class NetRules:
             return None
         reason = f"{endpoint.address} is a {kind} address, which opens only by a grant of that address or its range"
         return built_in("net", Verdict.DENY, f"{kind} addresses", reason)
+
+
+def is_outside(host: str, port: int, addresses: Iterable[str], marked: Sequence[str]) -> bool:
+    """All is, except this machine's own services, package registries and models; and those too if they are marked."""
+    named = Endpoint.of(host, port)
+    endpoints = [named._replace(address=parse_address(each)) for each in addresses] or [named]
+    if any(HostPattern.parse(text, False).matches(each) for text in marked for each in endpoints):
+        return True
+    if port == 443 and any(named.name in PRESETS[each] for each in (*PACKAGE_PRESETS, *MODEL_PRESETS)):
+        return False
+    return not all(each.address and locality(each.address) == "loopback" for each in endpoints)
 
 
 def _ruling(table: Table[HostPattern], endpoint: Endpoint) -> Ruling | None:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 Glob = tuple[str, ...]
 """One name, as the literal pieces between its stars. A single piece is a literal name."""
 
+MAX_PATH = 4096  # the kernel's PATH_MAX
+
 _FOLDERS: Glob = ()  # `**`
 _SPECIAL = "\\*?[]{}$"
 _SPECIAL_AT_START = "!~"
@@ -14,6 +16,23 @@ _UNSUPPORTED = {
     **dict.fromkeys("[]{}", "list each choice as a pattern of its own"),
     "$": "variables are not expanded, so use ~ for the home folder",
 }
+
+
+def anchored(path: str, workspace: str, home: str) -> str:
+    """Make a call's target absolute. One that no file could have is a ValueError."""
+    if not path or "\0" in path:
+        raise ValueError('a path cannot be empty or hold a NUL; use "." for the workspace')
+    if len(path) > MAX_PATH:
+        raise ValueError(f"a path may have {MAX_PATH:,} characters at most")
+    try:
+        path.encode(errors="surrogateescape")
+    except UnicodeEncodeError:
+        raise ValueError("the path holds half of a surrogate pair, which no file name can") from None
+    if path == "~" or path.startswith("~/"):
+        path = home + path[1:]
+    elif not path.startswith("/"):
+        path = f"{workspace}/{path}"
+    return "/" + "/".join(name for name in path.split("/") if name not in ("", "."))
 
 
 def normalise(path: str) -> str:

@@ -12,6 +12,7 @@ from pinfold_authority.verdicts import Kind, Verdict
 PathRule = tuple[PathPattern, Ruling]
 
 _GIT = "git runs what its configuration and hooks name, outside the sandbox"
+_FROZEN = "Pinfold's installation, configuration and grants, and the code that runs its agents, stay read-only"
 
 
 class Region(NamedTuple):
@@ -32,6 +33,7 @@ _BOTH: tuple[Kind, ...] = ("read", "write")
 HOST = Region(None, "it is outside the workspace, and no rule grants it")
 WORKSPACE = Region("the workspace", "it is in the workspace", _BOTH)
 GIT_FOLDER = Region("the git folder", "it is in this worktree's git folder", _BOTH)
+TREE = Region("file trees", "it is in one of the agent's file trees", _BOTH)
 SYSTEM = Region("system folders", "it is part of the system or of a toolchain", ("read",), ("read",))
 PRIVATE = Region("the sandbox's own files", "it belongs to the sandbox, not to the host", _BOTH, _BOTH)
 
@@ -62,10 +64,10 @@ class Places:
         # A write is judged as a read too, so the write lists hold only what is theirs alone.
         self.locked = {
             "read": _literals("read", Verdict.DENY, facts.sealed, "nothing opens Pinfold's state and keys"),
-            "write": _literals(
-                "write", Verdict.DENY, facts.frozen, "Pinfold's installation, configuration and grants stay read-only"
-            ),
+            "write": _literals("write", Verdict.DENY, facts.frozen, _FROZEN),
         }
+        read_only = (at for at, writable in facts.trees if not writable)
+        self.locked["write"] += _literals("write", Verdict.DENY, read_only, "this tree is mounted only to be read")
         controls = [f"{folder}/{name}" for folder in facts.git_folders for name in builtin.GIT_CONTROLS]
         start_up = builtin.START_UP_FILES if within(facts.home, facts.workspace) else ()
         self.singled_out = {
@@ -106,6 +108,7 @@ class Places:
             (SYSTEM, sorted(builtin.PROC_FILES)),
             (GIT_FOLDER, facts.git_folders),
             (WORKSPACE, (workspace,)),
+            (TREE, [at for at, _ in facts.trees]),
         )
         regions = {}
         for region, paths in layout:

@@ -1,18 +1,19 @@
 """The policy format. A rule is enforced as documented, or refused here."""
 
 import re
-import tomllib
 from typing import Any, NamedTuple
 
 from pinfold_authority.administration import Demands, parse_demands
 from pinfold_authority.builtin import is_provider_key
+from pinfold_authority.conditions import Condition, parse_conditions
 from pinfold_authority.credentials import Credential, parse_credentials
 from pinfold_authority.devices import Devices, parse_devices
-from pinfold_authority.fields import TOP_LEVEL, Fault, entries_of, label, string_of, suggest, table_of
+from pinfold_authority.fields import TOP_LEVEL, Fault, entries_of, flag_of, label, string_of, suggest, table_of
 from pinfold_authority.host_commands import HostCommand, parse_host_commands
 from pinfold_authority.limits import Limits, parse_limits
 from pinfold_authority.paths import PathPattern
-from pinfold_authority.presets import PRESETS
+from pinfold_authority.presets import PACKAGE_PRESETS, PRESETS
+from pinfold_authority.taint_settings import TaintSettings, parse_named
 from pinfold_authority.toml_lines import Where, line_of
 from pinfold_authority.verdicts import KINDS, Kind, Verdict
 
@@ -21,6 +22,7 @@ MAX_CHARACTERS = 1 << 20
 MAX_RULES = 10_000
 
 _VERDICTS = tuple(verdict.value for verdict in Verdict)
+_MORE_KEYS = {"read": ("outside",), "net": ("presets", "outside")}
 
 
 class PolicyError(ValueError):
@@ -39,6 +41,8 @@ class Rule(NamedTuple):
     approval: str = ""
     preset: str = ""  # the preset that it comes from, if any
     second_person: str = ""  # the group from which someone else must approve
+    after_taint: bool = False  # an allow rule that still holds once the session has taken in outside content
+    when: tuple[Condition, ...] = ()  # tests on a tool's arguments, all of which must hold
 
 
 class Policy(NamedTuple):
@@ -53,6 +57,7 @@ class Policy(NamedTuple):
     credentials: tuple[Credential, ...] = ()
     demands: Demands = Demands()
     host_commands: tuple[HostCommand, ...] = ()
+    taint: TaintSettings = TaintSettings()
 
 
 def parse_policy(text: str, name: str, *, ceiling: bool = False, of_host: bool = False) -> Policy:
@@ -60,11 +65,13 @@ def parse_policy(text: str, name: str, *, ceiling: bool = False, of_host: bool =
 
     A ceiling may hold no credential, and only the administrator's files may list host commands.
     """
+    from pinfold_authority.toml_text import load_toml  # a start with no policy file does without it
+
     if len(text) > MAX_CHARACTERS:
         raise PolicyError(name, 1, f"a policy may hold {MAX_CHARACTERS:,} characters; use fewer, wider patterns")
     text = text.removeprefix("\ufeff")
     try:
-        return _policy(tomllib.loads(text), name, ceiling, of_host)
+        return _policy(load_toml(text), name, ceiling, of_host)
     except Fault as fault:
         raise PolicyError(name, line_of(text, fault.where), fault.problem) from None
     except RecursionError:
@@ -77,7 +84,9 @@ def _syntax_error(text: str, name: str, message: str) -> PolicyError:
     lines = text.rstrip().split("\n")
     found = re.search(r"\(at line (\d+)", message)
     number = min(int(found[1]), len(lines)) if found else len(lines)
-    if re.search("[\u2018\u2019\u201c\u201d\xa0]", lines[number - 1]):
+    if "has more than" in message:
+        remedy = "shorten it"
+    elif re.search("[\u2018\u2019\u201c\u201d\xa0]", lines[number - 1]):
         remedy = "replace typographic quotes and no-break spaces with plain ones"
     elif "\\" in lines[number - 1]:
         remedy = "put text that holds a backslash in 'single quotes'"
@@ -100,8 +109,7 @@ def _policy(document: dict[str, Any], name: str, ceiling: bool, of_host: bool) -
     rules: list[Rule] = []
     defaults: list[tuple[Kind, Verdict]] = []
     for kind in KINDS:
-        keys = (*_VERDICTS, "default", "presets") if kind == "net" else (*_VERDICTS, "default")
-        table = table_of(document.get(kind, {}), (kind,), keys)
+        table = table_of(document.get(kind, {}), (kind,), (*_VERDICTS, "default", *_MORE_KEYS.get(kind, ())))
         if "default" in table:
             if table["default"] not in _VERDICTS:
                 raise Fault(
@@ -127,11 +135,26 @@ def _policy(document: dict[str, Any], name: str, ceiling: bool, of_host: bool) -
         parse_credentials(document.get("credential", [])),
         parse_demands(document),
         parse_host_commands(document),
+        TaintSettings(_outside(document, "read"), _outside(document, "net"), parse_named(document)),
     )
 
 
 def preset_rules(preset: str) -> list[Rule]:
-    return [Rule("net", Verdict.ALLOW, f"{host}:443", preset=preset) for host in PRESETS[preset]]
+    holds = preset in PACKAGE_PRESETS
+    return [Rule("net", Verdict.ALLOW, f"{host}:443", preset=preset, after_taint=holds) for host in PRESETS[preset]]
+
+
+def _outside(document: dict[str, Any], kind: Kind) -> tuple[str, ...]:
+    patterns: list[str] = []
+    for where, entry in entries_of(document.get(kind, {}), (kind, "outside")):
+        if len(patterns) == MAX_RULES:
+            raise Fault(where, f"{kind}.outside may hold {MAX_RULES:,} entries; use fewer, wider patterns")
+        patterns.append(string_of(entry, where))
+        try:
+            check_rule(Rule(kind, Verdict.ASK, patterns[-1]))
+        except ValueError as error:
+            raise Fault(where, f"{kind}.outside {patterns[-1][:80]!r}: {error}") from None
+    return tuple(patterns)
 
 
 def _preset(entry: object, where: Where) -> str:
@@ -143,14 +166,21 @@ def _preset(entry: object, where: Where) -> str:
 
 def _rule(kind: Kind, verdict: Verdict, entry: object, where: Where) -> Rule:
     if isinstance(entry, dict):
-        table = table_of(entry, where, ("match", "reason", "approval", "second_person"))
+        table = dict(table_of(entry, where, ("match", "reason", "approval", "second_person", "after_taint", "when")))
+        if "when" in table and kind != "tool":
+            raise Fault(where, "`when` tests a tool's arguments, so it belongs in a [tool] rule; remove it")
+        if "after_taint" in table and verdict is not Verdict.ALLOW:
+            raise Fault(where, f"after_taint belongs to an allow rule; move this entry to {kind}.allow")
+        when = parse_conditions(table.pop("when"), (*where, "when")) if "when" in table else ()
+        after_taint = flag_of(table.pop("after_taint", False), (*where, "after_taint"))
         if "second_person" in table and verdict is not Verdict.ASK:
             raise Fault(where, f"second_person belongs to an ask rule; move this entry to {kind}.ask")
         if not re.fullmatch(r"[^\s:,]{1,256}", string_of(table.get("second_person", "-"), where)):
             raise Fault(where, "second_person takes one group's name; correct it")
         if "match" not in table:
             raise Fault(where, f'an entry of {label(where)} has no pattern; add match = "..."')
-        rule = Rule(kind, verdict, **{key: string_of(value, (*where, key)) for key, value in table.items()})
+        texts: dict[str, Any] = {key: string_of(value, (*where, key)) for key, value in table.items()}
+        rule = Rule(kind, verdict, after_taint=after_taint, when=when, **texts)
         where = (*where, "match")
     else:
         rule = Rule(kind, verdict, string_of(entry, where))

@@ -16,3 +16,8 @@ PRESETS = {
     "anthropic": ("api.anthropic.com",),
     "openai": ("api.openai.com",),
 }
+
+# Installing packages is everyday work: these hold after taint, and a command that uses them brings none.
+PACKAGE_PRESETS = ("pypi", "npm", "crates")
+# A model only answers what the command sent, so these bring no taint. But anyone's key can carry data out through one.
+MODEL_PRESETS = ("anthropic", "openai")

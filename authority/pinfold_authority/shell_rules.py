@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from pinfold_authority.builtin import PRIVILEGE_COMMANDS
 from pinfold_authority.policy import Policy
-from pinfold_authority.shell.judge import Command, Match, ShellPattern, analyse
+from pinfold_authority.shell.judge import Command, Match, ShellPattern, analyse, sure_operand
 from pinfold_authority.tables import Ruling, built_in, pool, stricter, strictest_ruling, tighten
 from pinfold_authority.verdicts import Decision, Kind, Verdict
 
@@ -32,6 +32,17 @@ class _Layer:
             index = self._allows if ruling.verdict is Verdict.ALLOW else self._objections
             index.setdefault(pattern.program, []).append((pattern, ruling))
         self._every_objection = [rule for rules in self._objections.values() for rule in rules]
+        self._by_operand: dict[str, dict[str | None, _Rules]] = {}
+
+    def _objections_to(self, command: Command) -> _Rules:
+        """Those that could match, in their order. Most of a program's rules are about another subcommand."""
+        program = command.program or ""
+        rules = self._objections.get(program, [])
+        if len(rules) < 2 or (operand := sure_operand(command)) is None:
+            return rules
+        if (index := self._by_operand.get(program)) is None:
+            index = self._by_operand[program] = _by_first_operand(rules)
+        return index.get(operand, index[None])
 
     def ruling(self, command: Command) -> Ruling | None:
         unreadable = command.unreadable or command.program is None
@@ -39,7 +50,7 @@ class _Layer:
         certain: list[Ruling] = []
         possible: Ruling | None = None
         may_ask = False
-        for pattern, ruling in self._every_objection if unreadable else self._objections.get(program, ()):
+        for pattern, ruling in self._every_objection if unreadable else self._objections_to(command):
             match = pattern.broadly(command)
             if match is Match.YES:
                 certain.append(ruling)
@@ -64,6 +75,18 @@ class _Layer:
         if default and command.altered and default.verdict is not Verdict.ALLOW:
             default = default._replace(reason=_ALTERED)
         return strictest_ruling((doubt, default))
+
+
+def _by_first_operand(rules: _Rules) -> dict[str | None, _Rules]:
+    """A rule that needs no operand stands under every one, and under None."""
+    index: dict[str | None, _Rules] = {None: []}
+    for rule in rules:
+        if operands := rule[0].needs()[0]:
+            index.setdefault(operands[0], [*index[None]]).append(rule)
+        else:
+            for each in index.values():
+                each.append(rule)
+    return index
 
 
 def _as_ask(ruling: Ruling) -> Ruling:

@@ -21,11 +21,11 @@ class Ruling(NamedTuple):
     reason: str
     approval: str = ""
     second_person: tuple[str, ...] = ()
+    after_taint: bool = False
 
     def on(self, kind: Kind, target: str) -> Decision:
-        return Decision(
-            self.verdict, self.rule, self.layer, self.reason, kind, target, self.approval, self.second_person
-        )
+        verdict, rule, layer, reason, approval, second_person, after_taint = self
+        return Decision(verdict, rule, layer, reason, kind, target, approval, second_person, after_taint)
 
 
 class Table(NamedTuple, Generic[P]):
@@ -55,20 +55,30 @@ def pool(policies: Sequence[Policy], kind: Kind, compile_rule: Callable[[Rule], 
 def _ruling(rule: Rule, policy: Policy) -> Ruling:
     if rule.preset:
         reason = f"the {rule.preset} preset allows {rule.match}"
-        return Ruling(rule.verdict, f'{rule.kind}.presets "{rule.preset}"', policy.name, reason)
+        return Ruling(
+            rule.verdict, f'{rule.kind}.presets "{rule.preset}"', policy.name, reason, after_taint=rule.after_taint
+        )
     reason = rule.reason or f"a {rule.kind} rule {_EFFECT[rule.verdict]}"
     groups = (rule.second_person,) if rule.second_person else ()
     return Ruling(
-        rule.verdict, f'{rule.kind}.{rule.verdict} "{rule.match}"', policy.name, reason, rule.approval, groups
+        rule.verdict,
+        f'{rule.kind}.{rule.verdict} "{rule.match}"',
+        policy.name,
+        reason,
+        rule.approval,
+        groups,
+        rule.after_taint,
     )
 
 
 def strictest_ruling(rulings: Iterable[Ruling | None]) -> Ruling | None:
-    """The first of the strictest, if there is any."""
+    """The first of the strictest, if there is any. Among allows, one that holds after taint speaks for all."""
     best = None
     for ruling in rulings:
         if ruling:
             best = stricter(best, ruling) if best else ruling
+            if ruling.after_taint and best.verdict is Verdict.ALLOW:
+                best = best._replace(after_taint=True)
     return best
 
 
@@ -81,6 +91,11 @@ def tighten(granted: Ruling, objections: Iterable[Ruling | None]) -> Ruling:
 
 
 R = TypeVar("R", Ruling, Decision)
+
+
+def under_both(first: Decision, second: Decision) -> Decision:
+    """What two authorities leave of one thing. It holds after taint only if both say so."""
+    return stricter(first, second)._replace(after_taint=first.after_taint and second.after_taint)
 
 
 def stricter(first: R, second: R) -> R:

@@ -1,7 +1,6 @@
-"""Find the line of a key or value in valid TOML. tomllib keeps no positions, and only errors need them."""
+"""Find the line of a key or value in valid TOML. tomllib keeps no positions."""
 
 import re
-import tomllib
 
 Where = tuple[str | int, ...]
 
@@ -14,8 +13,19 @@ _TOKEN = (
 
 def line_of(text: str, where: Where) -> int:
     """The line on which the item at `where` starts, or failing that its nearest parent."""
-    lines = _Scanner(text).scan()
+    lines = lines_of(text)
     return next((lines[where[:depth]] for depth in range(len(where), 0, -1) if where[:depth] in lines), 1)
+
+
+def lines_of(text: str) -> dict[Where, int]:
+    """The line of every item."""
+    return _Scanner(text).scan()
+
+
+def _unquoted(key: str) -> str:
+    import tomllib
+
+    return str(tomllib.loads(f"key = {key}")["key"])
 
 
 class _Scanner:
@@ -58,7 +68,7 @@ class _Scanner:
     def _key(self, where: Where) -> Where:
         while True:
             token = self._tokens[-1][0]
-            where = (*where, tomllib.loads(f"key = {token}")["key"] if token[0] in "\"'" else token)
+            where = (*where, _unquoted(token) if token[0] in "\"'" else token)
             self._note(where)
             self._tokens.pop()
             if not self._take("."):

@@ -32,6 +32,8 @@ class Decision(NamedTuple):
     target: str  # a resolved path, one simple command, host:port or a tool's name
     approval: str = ""  # the approval that wrote the rule, if one did
     second_person: tuple[str, ...] = ()  # for an ask, the groups that must each supply an approver
+    after_taint: bool = False  # for an allow, a grant says that it holds after outside content too
+    by_taint: bool = False  # for an ask, it would be an allow but for outside content
 
 
 def strictest(decisions: Iterable[Decision]) -> Decision:

@@ -22,6 +22,13 @@ CASES = {
         "ask": ["eval ls", "source f", "ls | sh"],
         "deny": [". f"],
     },
+    # Rules with no operand apply whether they stand before or after those with one.
+    'shell.deny = ["tool --early", "tool a", "tool ./b/ c", "tool --late"]': {
+        "deny": ["tool a", "tool b c", "tool ./a/", "tool -x y a"]
+        + [f"tool {operand} --{flag}" for operand in ("", "b", "other") for flag in ("early", "late")],
+        "ask": ["tool $x", 'tool b "$x"'],
+        "allow": ["tool", "tool b", "tool other a"],
+    },
     'shell.deny = ["touch", "make clean"]': {
         "deny": ["$HOME/bin/touch m", "make -j$(nproc) clean", "xargs -P $(nproc) touch"],
         "ask": [

@@ -5,12 +5,12 @@ from pinfold_authority.shell.commands import Analysis, Command, Redirection
 from pinfold_authority.shell.folders import START
 from pinfold_authority.shell.limits import MAX_LENGTH, Budget, ShellLimitError
 from pinfold_authority.shell.parser import parse
-from pinfold_authority.shell.patterns import Match, ShellPattern
+from pinfold_authority.shell.patterns import Match, ShellPattern, sure_operand
 from pinfold_authority.shell.syntax import Node, Simple
 from pinfold_authority.shell.walker import Walker
 from pinfold_authority.shell.words import HOLE
 
-__all__ = ["Analysis", "Command", "Match", "Redirection", "ShellLimitError", "ShellPattern", "analyse"]
+__all__ = ["Analysis", "Command", "Match", "Redirection", "ShellLimitError", "ShellPattern", "analyse", "sure_operand"]
 
 
 def analyse(line: str) -> Analysis:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pinfold_authority.shell.commands import Command, is_system
 from pinfold_authority.shell.limits import Budget
 from pinfold_authority.shell.parser import parse
-from pinfold_authority.shell.spellings import SINGLE_DASH, Option, options_of
+from pinfold_authority.shell.spellings import SINGLE_DASH, SUBCOMMANDS, Option, options_of
 from pinfold_authority.shell.syntax import KEYWORDS, Simple
 from pinfold_authority.shell.words import ANY, HOLE, ONE, PATHS, Word
 
@@ -31,6 +31,7 @@ class Reading(NamedTuple):
     flags: list[tuple[str, Word | None]]  # under their first spelling, with values
     operands: list[Argument]
     open: bool  # an unknown word may hold any flag
+    options: dict[str, Option]  # those of its subcommand, if it has one
 
 
 class ShellPattern:
@@ -47,9 +48,23 @@ class ShellPattern:
     def __repr__(self) -> str:
         return f"ShellPattern({self.text!r})"
 
+    @property
+    def words(self) -> tuple[Word, ...]:
+        return self._words
+
+    def needs(self) -> tuple[tuple[str, ...], frozenset[tuple[str, str | None]]]:
+        """What a broad match looks for: leading operands, and flags with their values."""
+        flags, operands, *_ = _read(self.program, self._words)
+        return (
+            tuple(_tidy(each.word.shape) for each in operands),
+            frozenset((name, value and value.shape) for name, value in flags),
+        )
+
     def narrowly(self, command: Command) -> bool:
         if command.program != self.program or command.altered or len(command.words) < len(self._words):
             return False
+        if len(self._words) > 1 and self._words[1].shape != command.words[1].shape:
+            return False  # as for most rules, which are about another subcommand
         pairs = list(zip(self._words, command.words, strict=False))
         if "/" not in self._words[0].shape and is_system(command.words[0].shape):
             del pairs[0]
@@ -77,18 +92,31 @@ class ShellPattern:
         result = _operands([argument.word.shape for argument in self._reading.operands], reading.operands)
         for name, value in self._reading.flags:
             if result:
-                result = min(result, _flag(name, value, reading))
+                result = min(result, max(_flag(name, value, reading), _respelled(name, value, reading)))
         return result
+
+
+def sure_operand(command: Command) -> str | None:
+    """A command's first operand, if it can be no other. Patterns that need another one do not match it broadly."""
+    for word, skippable, is_open in _read(command.program or "", command.words).operands[:1]:
+        if not (skippable or is_open or word.spread == ANY or HOLE in word.shape):
+            return _tidy(word.shape)
+    return None
+
+
+def is_setting(program: str, word: str) -> bool:
+    """Such a word may stand before the operands, as an option may."""
+    return (program == "make" and "=" in word) or (program == "cargo" and word.startswith("+"))
 
 
 def _pattern_words(text: str) -> tuple[Word, ...]:
     if not text.strip():
         raise ValueError("the shell pattern is empty; name a program, such as 'git status'")
     first = text.split()[0]
-    # `time` is the one keyword that is listed as a command.
-    nodes = parse("\\" + text.lstrip() if first == "time" else text, Budget())
+    line = "\\" + text.lstrip() if first == "time" else text  # the one keyword that is listed as a command
+    nodes = parse(line, Budget())
     node = nodes[0] if len(nodes) == 1 else None
-    if not isinstance(node, Simple) or node.effects or first in KEYWORDS - {"time"} or _has_comment(text, node):
+    if not isinstance(node, Simple) or node.effects or first in KEYWORDS - {"time"} or _has_comment(line, node):
         problem = "is not one simple command; write one rule for each command, without operators or substitutions"
     elif node.assignments:
         problem = "sets a variable; start it with the program's name"
@@ -137,15 +165,21 @@ def _read(program: str, words: Sequence[Word]) -> Reading:
                 operands.append(Argument(rest, True, rest.could_be_option()))
         else:
             unknown = not ended and HOLE in shape and word.could_be_option()
-            setting = (program == "make" and "=" in shape) or (program == "cargo" and shape.startswith("+"))
-            operands.append(Argument(word, skippable or setting, unknown))
+            operands.append(Argument(word, skippable or is_setting(program, shape), unknown))
             anything = anything or unknown
             if subcommand is None and not unknown and (not skippable or options_of(program, shape)):
                 subcommand, known = shape, options_of(program, shape)
+                if (
+                    program in SUBCOMMANDS
+                ):  # a long flag counts wherever it stands; a letter before it is another option
+                    early = [(known[name], given) for name, given in flags if len(name) > 1 and name in known]
+                    flags += [(means, given) for option, given in early for means in option.means]
             elif (program, subcommand) == ("git", "push") and shape.startswith("+"):
                 flags.append(("f", None))  # a forced refspec
             skippable = False
-    return Reading(flags, operands, anything)
+    if flags and program in SUBCOMMANDS and HOLE in (subcommand or ""):
+        anything = True  # what a flag means depends on the subcommand
+    return Reading(flags, operands, anything, known if program in SUBCOMMANDS else {})
 
 
 def _option(program: str, shape: str, known: dict[str, Option]) -> tuple[list[str], str, str | None]:
@@ -168,6 +202,12 @@ def _option(program: str, shape: str, known: dict[str, Option]) -> tuple[list[st
             return named, takes if certain else "?", shape[position:] or None
         certain = certain and letter in known
     return named, takes, None
+
+
+def _respelled(name: str, value: Word | None, reading: Reading) -> Match:
+    """A pattern such as `git --force` names no subcommand, so its flags are read as the command's would read them."""
+    option = reading.options.get(name)
+    return min(_flag(each, value, reading) for each in option.means) if option else Match.NO
 
 
 def _flag(name: str, value: Word | None, reading: Reading) -> Match:

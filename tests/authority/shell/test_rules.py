@@ -368,6 +368,10 @@ def test_a_pattern_that_would_mislead_is_refused(text):
         ShellPattern(text)
 
 
+def test_the_keyword_time_is_a_pattern_on_its_own():
+    assert ShellPattern("time").broadly(analyse("time make").commands[0]) is Match.YES
+
+
 @pytest.mark.parametrize(
     ("line", "pattern"),
     [
