@@ -27,7 +27,9 @@ class Egress(Protocol):
 class Doors:
     """Listening sockets, and the tasks that serve their connections."""
 
-    def __init__(self) -> None:
+    def __init__(self, tell: Callable[[str], object] = lambda _: None) -> None:
+        """`tell` hears of each connection that a fault in its server ended."""
+        self._tell = tell
         self._loop = asyncio.get_running_loop()
         self._listeners: dict[socket.socket, Serve] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -67,6 +69,8 @@ class Doors:
     def _finished(self, task: "asyncio.Task[None]", client: socket.socket) -> None:
         client.close()
         self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            self._tell(f"A fault in Pinfold's proxy ended a connection ({error!r:.200}); try again, and report it.")
         self._resume()
 
     async def drain(self, seconds: float) -> None:
@@ -89,7 +93,7 @@ async def open_doors(sandbox: Sandbox, egress: Egress) -> Doors:
     def forwarder(host: str, port: int) -> Serve:
         return lambda client: egress.forward(client, host, port)
 
-    doors = Doors()
+    doors = Doors(lambda text: sandbox.notices.append(text))
     serving: dict[tuple[str, int], Serve] = {address: forwarder(*address) for address in sandbox.plan.forwarded}
     serving["127.0.0.1", sandbox.plan.proxy_port] = egress.serve
     try:

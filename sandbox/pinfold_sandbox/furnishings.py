@@ -1,10 +1,13 @@
 """What a sandbox gets in place of the host's environment and account files."""
 
+import marshal
 import os
 import pwd
 import re
 from collections.abc import Collection, Iterable, Mapping
 from functools import cache
+from importlib.machinery import SourceFileLoader
+from importlib.util import MAGIC_NUMBER
 
 from pinfold_authority.paths import within
 from pinfold_sandbox.places import EXECUTOR, GIT_EXCLUDES, NODE_PROXY, PRIVATE_HOME, WALKER
@@ -61,8 +64,17 @@ def proxy_variables(port: int, *, for_java: bool) -> dict[str, str]:
 
 @cache
 def program_text(name: str) -> str:
-    with open(f"{os.path.dirname(__file__)}/inside/{name}", encoding="utf-8") as file:
+    path = f"{os.path.dirname(__file__)}/inside/{name}"
+    if name == os.path.basename(EXECUTOR):
+        return _compiled(f"{path}.py")
+    with open(path, encoding="utf-8") as file:
         return file.read()
+
+
+def _compiled(path: str) -> str:
+    """As a .pyc file, which this same Python runs under any name. Compiling would slow every sandbox's start."""
+    code = SourceFileLoader("__main__", path).get_code("__main__")
+    return os.fsdecode(MAGIC_NUMBER + bytes(12) + marshal.dumps(code))
 
 
 def texts(git_identity: str) -> list[Mount]:

@@ -1,11 +1,13 @@
 """After each call, undo what no mount can prevent: new files that would make the user's own git run a program."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 from pinfold_sandbox.errors import SandboxError
 from pinfold_sandbox.git.inspection import Inspection
 from pinfold_sandbox.git.repairs import Repairs
+from pinfold_sandbox.git.watch import Node
 
 _PASSES = 6
 
@@ -67,6 +69,37 @@ class Guard:
             raise GuardError(inspection.faults[0], lines)
         self._baseline, self._repositories, self._unsettled = inspection, found, False
         return lines
+
+    @property
+    def baseline(self) -> object:
+        """Is another object whenever `dump` would differ."""
+        return self._baseline
+
+    def dump(self) -> dict[str, Any]:
+        """All that `after` needs of the baseline, fit for JSON."""
+        baseline = self._baseline
+        assert baseline
+        return {
+            "roots": baseline.repairs.roots,
+            "links": self._real_links,
+            "folders": {folder: sorted(tops) for folder, tops in baseline.folders.items()},
+            "targets": baseline.targets,
+            "births": list(baseline.births.items()),
+            "items": {
+                path: (role, node.kind, node.data.decode("latin-1"), node.mode)
+                for path, (role, node) in baseline.items.items()
+            },
+        }
+
+    def load(self, dumped: Mapping[str, Any]) -> None:
+        """Take another guard's baseline, so that `after` can do what that one did not get to."""
+        baseline = Inspection(self._workspace, self._home, Repairs(tuple(dumped["roots"]), self._aside))
+        baseline.folders = {folder: set(tops) for folder, tops in dict(dumped["folders"]).items()}
+        baseline.targets = dict(dumped["targets"])
+        baseline.births = {tuple(birth): folder for birth, folder in dumped["births"]}
+        for path, (role, kind, data, mode) in dict(dumped["items"]).items():
+            baseline.items[path] = role, Node(kind, bytes(data, "latin-1"), mode)
+        self._baseline, self._real_links, self._unsettled = baseline, list(dumped["links"]), True
 
     def set_aside(self, path: str) -> str:
         """Move something out of the way that lies outside git's files. Returns where it is now."""

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import NamedTuple
 
 from pinfold_authority.limits import Limits
@@ -12,10 +13,11 @@ from pinfold_sandbox.berth import Berth
 from pinfold_sandbox.doors import Egress
 from pinfold_sandbox.guard import Guard
 from pinfold_sandbox.limits.limiter import Limiter
-from pinfold_sandbox.review import review
+from pinfold_sandbox.review import is_granted, review
 from pinfold_sandbox.sandbox import PathChangedError, Sandbox
 from pinfold_sandbox.scratch import Scratch
 from pinfold_sandbox.survey import Blueprint, Opening, Setting, Survey
+from pinfold_sandbox.unreviewed import Unreviewed
 
 _REBUILT = "The sandbox was rebuilt, since its policy or a protected path changed; any background commands were ended."
 _PLAIN: frozenset[Opening] = frozenset()
@@ -40,10 +42,12 @@ class Keeper:
         self._watch = watch
         self._survey: Survey | None = None
         self._guard: Guard | None = None
+        self._record: Unreviewed | None = None
         self._limiters: dict[Limits, Limiter] = {}
         self._berths: dict[frozenset[Opening], Berth] = {}
         self._retired: set[Berth] = set()
         self._turn = asyncio.Lock()
+        self._untold: list[str] = []  # notes for the next call
         self._writers: list[Needs] = []
         self._unreviewed = False  # something may have been written since the guard last looked
         self._reviewed: Survey | None = None  # how things stood then
@@ -65,12 +69,15 @@ class Keeper:
         berth = self._berths.get(_PLAIN) or next(iter(self._berths.values()), None)
         return berth.sandbox if berth else None
 
-    def limiter(self, limits: Limits) -> Limiter:
-        """Raises SandboxError once the session has been stopped, so that none of its later calls runs."""
+    def limiter(self, limits: Limits, workspace: str = "") -> Limiter:
+        """Raises SandboxError once the session has been stopped, so that none of its later calls runs.
+
+        `workspace` names the session's, for when nothing has been surveyed.
+        """
         for each in self._limiters.values():
             each.require_lease()
         if limits not in self._limiters:
-            workspace = self._survey.setting.authority.facts.workspace if self._survey else ""
+            workspace = self._survey.setting.authority.facts.workspace if self._survey else workspace
             self._limiters[limits] = Limiter(limits, self._scratch.tmp, os.environ, self._session_id, workspace)
         return self._limiters[limits]
 
@@ -89,7 +96,12 @@ class Keeper:
     async def use(self, survey: Survey, needs: Needs, notes: list[str]) -> AsyncIterator[Sandbox]:
         """Lend a sandbox for one call, given a fresh survey. What the caller should know is added to `notes`."""
         waited = self._turn.locked()
+        guarded = needs.changes_files and not survey.setting.stage  # staged files are guarded when they are applied
         async with self._turn:
+            notes += self._untold
+            self._untold.clear()
+            if guarded and not self._guard:
+                self._begin_guarding(self.survey(survey.setting) if waited else survey, notes)
             if self._unreviewed and not self._writers:
                 self._review(survey.setting, notes)
             if await self._make_room(survey, needs, notes) or waited or notes:
@@ -105,7 +117,7 @@ class Keeper:
             berth.users += 1
             berth.idle.clear()
         try:
-            if needs.changes_files and not survey.setting.stage:  # staged files are guarded when they are applied
+            if guarded:
                 self._begin_writing(survey, needs, berth)
             yield berth.sandbox
         finally:
@@ -119,20 +131,30 @@ class Keeper:
                 if needs in self._writers:
                     self._end_writing(survey, needs, notes)
 
+    async def share_stage(self, setting: Setting) -> None:
+        """Turn the stage into a copy, which other sessions' sandboxes can mount beside ours as an overlay cannot be."""
+        async with self._turn:
+            await self._vacate_overlay(setting, self._untold)
+            if setting.stage:
+                setting.stage.become_copy()
+
     async def close(self) -> list[str]:
         """End every sandbox. Returns what had to be put right after background commands."""
         notes: list[str] = []
         with contextlib.ExitStack() as last:
             last.callback(self._scratch.close)
             last.callback(self._forget_survey)
+            if self._record:
+                last.callback(self._record.close)
             for limiter in self._limiters.values():
                 last.callback(limiter.close)
             self._retired.update(self._berths.values())
             self._berths.clear()
             while self._retired:
                 await self._retired.pop().close()
-            if self._survey and self._unreviewed:
+            if self._survey and self._record and self._unreviewed:
                 self._review(self._survey.setting, notes)
+                self._record.settle()
         return notes
 
     def _forget_survey(self) -> None:
@@ -202,28 +224,41 @@ class Keeper:
             return await self._start(self.survey(survey.setting), openings, notes, tries - 1)
         return self._berths[openings]
 
-    def _begin_writing(self, survey: Survey, needs: Needs, berth: Berth) -> None:
+    def _begin_guarding(self, survey: Survey, notes: list[str]) -> None:
+        """First see to what a killed session planted, which would otherwise pass for the user's own from now on."""
         facts = survey.setting.authority.facts
-        self._guard = self._guard or Guard(facts.workspace, facts.home, self._scratch.aside)
+        new_guard = partial(Guard, facts.workspace, facts.home, self._scratch.aside)
+        record = Unreviewed(self._scratch.unreviewed, facts.workspace)
+        notes += record.take_over(new_guard, [*survey.repositories], partial(is_granted, survey))
+        self._guard, self._record = new_guard(), record
+
+    def _begin_writing(self, survey: Survey, needs: Needs, berth: Berth) -> None:
+        assert self._guard and self._record
         if not self._unreviewed:
             self._guard.before(survey.repositories, survey.links)
             self._reviewed, self._used = survey, []
         self._used.append(berth.blueprint)
         self._writers.append(needs)
         self._unreviewed = True
+        self._record.owe(self._guard, self._opened(), self._used)
 
     def _end_writing(self, survey: Survey, needs: Needs, notes: list[str]) -> None:
+        assert self._record
         try:
             self._review(survey.setting, notes)
         finally:
             self._writers.remove(needs)
             self._unreviewed = bool(self._writers) or any(each.sandbox.background for each in self._berths.values())
+        if not self._unreviewed:
+            self._record.settle()
+
+    def _opened(self) -> list[str]:
+        granted = (*(needs.openings for needs in self._writers), *self._berths)
+        return [each.path for openings in granted for each in openings if each.access == "write"]
 
     def _review(self, setting: Setting, notes: list[str]) -> None:
         assert self._guard and self._reviewed
-        granted = (*(needs.openings for needs in self._writers), *self._berths)
-        opened = [each.path for openings in granted for each in openings if each.access == "write"]
-        notes += review(self._guard, self._reviewed, lambda: self.survey(setting), opened, self._used)
+        notes += review(self._guard, self._reviewed, lambda: self.survey(setting), self._opened(), self._used)
         self._reviewed = self._survey
         self._used = [berth.blueprint for berth in (*self._berths.values(), *self._retired)]
 

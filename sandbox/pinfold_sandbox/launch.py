@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol
 from pinfold_sandbox import kernel
 from pinfold_sandbox.errors import SandboxError
 
+_HEAD_START = 0.005  # seconds
 _CLONE_NEWNS = 0x20000
 _MS_RDONLY, _MS_NOSUID, _MS_REMOUNT, _MS_BIND, _MS_REC, _MS_SLAVE = 1, 2, 32, 1 << 12, 1 << 14, 1 << 19
 _LANDLOCK_CREATE_RULESET = 444
@@ -89,6 +90,8 @@ class Launch:
             for fd in fds:
                 os.close(fd)
             raise SandboxError(f"the sandbox did not start ({error}); this account has too many processes") from None
+        # Beside a busy event loop, that thread would wait its turn for the interpreter after each system call.
+        self._started.wait(_HEAD_START)
 
     def _run(self, command: Command, fds: list[int], place: Callable[[int], None]) -> None:
         try:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 OWN = "/pinfold"
 PRIVATE_HOME = f"{OWN}/home"
 OUTPUT = f"{OWN}/output"
-EXECUTOR = f"{OWN}/executor.py"
+EXECUTOR = f"{OWN}/executor"
 NODE_PROXY = f"{OWN}/node_proxy.cjs"
 WALKER = f"{OWN}/walker.py"
 CERTIFICATES = f"{OWN}/certificates.pem"

@@ -21,17 +21,13 @@ def review(
 
     `opened` are the paths that an approval let it write, and `used` the sandboxes that ran since the last review.
     """
-    authority = before.setting.authority
 
     def permitted(path: str) -> bool:
         if any(within(path, each) for each in opened):
             return True
         if used and all(each.holds_read_only(path) for each in used):
             return True  # no command could have written it, so the user did
-        # The built-in table opens such a path only to a grant that names it.
-        authorities = (authority, derive(authority.facts, (), ()))
-        granted, built_in = (each.judge_path("write", path, path, before.resolve).verdict for each in authorities)
-        return granted is Verdict.ALLOW and built_in is not Verdict.ALLOW
+        return is_granted(before, path)
 
     notes: list[str] = []
     after = look_again()
@@ -41,7 +37,30 @@ def review(
     if repairs := guard.after(after.repositories, permitted):
         after = look_again()
     appeared = () if after is before else after.restricted - before.restricted
+    repairs += _new_repositories_in_trees(before, after.tree_matches - before.tree_matches, opened, guard)
     return notes + repairs + _new_matches(after, appeared, opened, guard)
+
+
+def is_granted(survey: Survey, path: str) -> bool:
+    """Whether a grant names this protected path: the built-in table opens it to no other."""
+    authority = survey.setting.authority
+    authorities = (authority, derive(authority.facts, (), ()))
+    granted, built_in = (each.judge_path("write", path, path, survey.resolve).verdict for each in authorities)
+    return granted is Verdict.ALLOW and built_in is not Verdict.ALLOW
+
+
+def _new_repositories_in_trees(before: Survey, paths: Iterable[str], opened: list[str], guard: Guard) -> list[str]:
+    """Many sessions write a tree at once, so none has a baseline of it to mend a repository by."""
+    trees, notes = before.setting.authority.facts.trees, []
+    openings = frozenset(Opening("write", path) for path in opened)
+    for path in sorted(paths, reverse=True):  # the deepest first
+        if not path.endswith("/.git") or not any(writable and within(path, at) for at, writable in trees):
+            continue
+        approved = any(within(each, path) for each in opened)
+        if not approved and before.mounted_access(os.path.dirname(path), openings) == "write":
+            aside = guard.set_aside(before.setting.view.on_host(path))
+            notes.append(f"{path} appeared, and git on the host would obey it, so it was moved to {aside}.")
+    return notes[:_MAX_REPORTED]
 
 
 def _make_listable(path: str) -> bool:

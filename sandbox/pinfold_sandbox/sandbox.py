@@ -111,7 +111,7 @@ class Sandbox:
         self._timers: dict[int, asyncio.TimerHandle] = {}
         self._processes: dict[int, Process] = {}
         self._mount_table: int | None = None
-        self._mount_events = select.poll()
+        self._upsets = select.poll()  # a change of mounts, or the executor's end
         self._disturbed = False
         self.had_background = False
         self.notices: list[str] = []  # why commands were ended
@@ -131,6 +131,7 @@ class Sandbox:
         inside: list[Word] = [python, "-I", "-S", "-B", EXECUTOR, fds[-1]]
         self._launch = launch(Command(program, words, inside, devices), fds)
         self._loop.add_reader(self._channel, self._receive)
+        self._upsets.register(self._channel, select.POLLHUP)  # the event loop may not have run since
 
     async def configure(
         self, shown: Mapping[str, Identity], hidden: Mapping[str, Identity], rlimits: list[tuple[int, int, int]]
@@ -151,11 +152,11 @@ class Sandbox:
         finally:
             os.close(fd)
         self._mount_table, self.proc = reply.fds
-        self._mount_events.register(self._mount_table, select.POLLPRI)
+        self._upsets.register(self._mount_table, select.POLLPRI)
 
     def intact(self) -> bool:
         """Whether it still runs with exactly the mounts that it started with."""
-        self._disturbed = self._disturbed or bool(self._mount_events.poll(0))
+        self._disturbed = self._disturbed or bool(self._upsets.poll(0))
         return self.alive and not self._disturbed
 
     @property
@@ -294,9 +295,10 @@ class Sandbox:
             return
         self.alive = False
         self._loop.remove_reader(self._channel)
+        self._upsets.unregister(self._channel)
         self._channel.close()
         if self._mount_table is not None:
-            self._mount_events.unregister(self._mount_table)
+            self._upsets.unregister(self._mount_table)
             os.close(self._mount_table)
         for future in self._waiting.values():
             if not future.done():
@@ -312,4 +314,5 @@ class Sandbox:
 
     async def cause_of_end(self) -> str:
         said = (await self.close()).strip().rpartition("\n")[2]
-        return f"the sandbox ended: {said or 'its first process was killed or stopped answering'}"
+        cause = said or "its first process was killed or stopped answering; the next call starts a new one"
+        return f"the sandbox ended: {cause}"

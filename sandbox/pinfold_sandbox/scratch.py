@@ -4,14 +4,20 @@ import contextlib
 import fcntl
 import hashlib
 import os
-import shutil
 import stat
 
+from pinfold_sandbox.errors import SandboxError
 from pinfold_sandbox.places import OUTPUT, PRIVATE_HOME
+
+
+def unwritable(path: str, error: OSError) -> SandboxError:
+    return SandboxError(f"cannot write {path}: {error.strerror}; nothing runs until its disk has room and is writable")
 
 
 def remove_tree(path: str) -> None:
     """Remove what commands left, including folders that they made read-only."""
+    import shutil
+
     try:
         shutil.rmtree(path)
     except (OSError, RecursionError):
@@ -34,13 +40,27 @@ class Scratch:
         self.cache = f"{state}/cache"
         self.tmp = f"{self._root}/tmp"
         self.output = f"{self._root}/output"
-        self.home = f"{state}/homes/{hashlib.sha256(os.fsencode(workspace)).hexdigest()[:24]}"
+        key = hashlib.sha256(os.fsencode(workspace)).hexdigest()[:24]
+        self.unreviewed = f"{state}/unreviewed/{key}-{name}"
+        self.home = f"{state}/homes/{key}"
         self.home += f"-{profile}" if profile else ""
+        self._passing_home = f"{self._root}/home"
         self.private = {"/tmp": self.tmp, PRIVATE_HOME: self.home, OUTPUT: self.output}
+
+    def choose_home(self, *, lasting: bool) -> None:
+        """The lasting home is shared by the workspace's sessions. The other starts empty, and ends with this one."""
+        self.private[PRIVATE_HOME] = self.home if lasting else self._passing_home
 
     def create(self) -> None:
         if self._lock is not None:
             return
+        try:
+            self._create()
+        except OSError as error:
+            self.close()
+            raise unwritable(self._root, error) from None
+
+    def _create(self) -> None:
         for folder in (self._parent, self.home, self.cache):
             os.makedirs(folder, 0o700, exist_ok=True)
         os.chmod(self.home, 0o700)
@@ -53,8 +73,8 @@ class Scratch:
             fcntl.flock(self._lock, fcntl.LOCK_EX)
         finally:
             os.close(parent)
-        os.mkdir(self.tmp, 0o700)
-        os.mkdir(self.output, 0o700)
+        for folder in (self.tmp, self.output, self._passing_home):
+            os.mkdir(folder, 0o700)
         for path in abandoned:
             remove_tree(path)
 
@@ -72,7 +92,11 @@ class Scratch:
 
     def close(self) -> None:
         if self._lock is not None:
-            remove_tree(self._root)
+            try:  # most are left empty, and loading shutil takes longer than this
+                for folder in (self.tmp, self.output, self._passing_home, self._root):
+                    os.rmdir(folder)
+            except OSError:
+                remove_tree(self._root)
             os.close(self._lock)
             self._lock = None
 

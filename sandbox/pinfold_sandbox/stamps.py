@@ -3,6 +3,7 @@
 import os
 import stat
 import time
+from collections.abc import Container
 from typing import NamedTuple
 
 # Time stamps can be as coarse as two seconds, so a recent one does not prove that nothing changed after it.
@@ -25,16 +26,9 @@ def examine(path: str) -> Entry | None:
     return Entry((found.st_dev, found.st_ino), stat.S_ISDIR(found.st_mode), link)
 
 
-def _settled(folder: str) -> tuple[int, int, int] | None:
-    """A stamp that must change when an entry of the folder does, or None if there can be no such promise yet."""
-    try:
-        found = os.stat(folder or "/")
-    except OSError:
-        return None
-    changed = found.st_ctime_ns
-    if time.time_ns() - changed < (_FINE_TICK_NS if changed % 1_000_000 else _COARSE_TICK_NS):
-        return None
-    return found.st_dev, found.st_ino, changed
+def _is_settled(changed: int) -> bool:
+    """Whether a folder's time stamp is old enough that it must change when an entry of the folder does."""
+    return time.time_ns() - changed >= (_FINE_TICK_NS if changed % 1_000_000 else _COARSE_TICK_NS)
 
 
 class Stamps:
@@ -64,11 +58,21 @@ class Stamps:
     def links(self) -> list[str]:
         return [path for entries in self._entries.values() for path, entry in entries.items() if entry and entry.link]
 
-    def changed(self) -> bool:
+    def changed(self, quiet: Container[str] = ()) -> bool:
+        """`quiet` holds folders that are known not to have changed since this last returned False."""
         for folder, entries in self._entries.items():
-            now = _settled(folder)
-            if now is None or now != self._folders.get(folder):
-                if any(examine(path) != entries[path] for path in entries):
-                    return True
-                self._folders[folder] = now
+            if folder in quiet:
+                continue
+            try:
+                found = os.stat(folder or "/")
+            except OSError:
+                now = None
+            else:
+                now = (found.st_dev, found.st_ino, found.st_ctime_ns)
+                if now == self._folders.get(folder):
+                    continue
+            settled = now if now and _is_settled(now[2]) else None
+            if any(examine(path) != entries[path] for path in entries):
+                return True
+            self._folders[folder] = settled
         return False

@@ -12,6 +12,7 @@ from pinfold_authority.authority import Authority
 from pinfold_authority.paths import PathPattern, within
 from pinfold_authority.verdicts import Verdict
 from pinfold_sandbox import furnishings, host_sockets
+from pinfold_sandbox.errors import SandboxError
 from pinfold_sandbox.exposure import outermost
 from pinfold_sandbox.git.index import may_track
 from pinfold_sandbox.launch import landlock_guards_sockets
@@ -63,21 +64,32 @@ class Setting(NamedTuple):
     stage: "Stage | None"
 
 
-class _Staged(NamedTuple):
-    """A pattern for the workspace, applied to the stage's own tree."""
+class _Moved(NamedTuple):
+    """A pattern for what the sandbox shows `at` one path, applied to the `tree` in which the host keeps it."""
 
     pattern: PathPattern
     tree: str
-    workspace: str
+    at: str
 
     def matches(self, path: str, /) -> bool:
-        return within(path, self.tree) and self.pattern.matches(self.workspace + path[len(self.tree) :])
+        return within(path, self.tree) and self.pattern.matches(self.at + path[len(self.tree) :])
 
     def may_match_beneath(self, folder: str, /) -> bool:
-        return within(folder, self.tree) and self.pattern.may_match_beneath(self.workspace + folder[len(self.tree) :])
+        return within(folder, self.tree) and self.pattern.may_match_beneath(self.at + folder[len(self.tree) :])
 
     def may_name(self, name: str, /) -> bool:
         return self.pattern.may_name(name)
+
+
+class _Resolved(dict[str, str]):
+    """The policy's own paths, each followed once. A verdict looks up every one, so a hit runs no Python."""
+
+    def __init__(self, view: View, stamps: Stamps) -> None:
+        self._view, self._stamps = view, stamps
+
+    def __missing__(self, path: str) -> str:
+        resolved = self[path] = self._view.resolve(path, self._stamps.read_link)
+        return resolved
 
 
 def _mountable(path: str) -> bool:
@@ -91,12 +103,17 @@ class Survey:
         self.setting = setting
         self._authority, self._view, self._system = setting.authority, setting.view, setting.system
         self._stamps = Stamps()
-        self._resolved: dict[str, str] = {}
+        self._resolved = _Resolved(self._view, self._stamps)
+        self._resolve_rule = self._resolved.__getitem__
+        self._stamps_held_at: int | None = None  # the index's `stirrings`, when they were last found unchanged
         self._entries: dict[str, Entry] = {}
         self._places: dict[str, Place] = {}
         self._blueprints: dict[frozenset[Opening], Blueprint] = {}
         self._expired = False
         self._top_links: list[Mount] = []
+        self._trees = self._file_trees()
+        # Mounting a tree in a folder of the host's would make its mount point there.
+        self._above_trees = frozenset(up for at in self._trees for up in ancestors(at))
         patterns = self._authority.path_patterns()
 
         for path in self._system.readable:  # not watched: an upgrade of the host is no reason to rebuild
@@ -112,6 +129,8 @@ class Survey:
         self._matches, self.blind = self._index.matches, self._index.blind
         for path in sorted(map(self._unstaged, self._matches)):
             self._consider(path)
+        self.tree_matches: set[str] = set()  # as the sandbox names them, links included
+        self._scan_trees(watch)
         self._sockets = self._visible_sockets()
         for path in (*map(self._unstaged, self.blind), *self._system.hidden, *self._sockets):
             self._hide(path)
@@ -138,13 +157,24 @@ class Survey:
             index.refresh()
             self._expired |= index.matches is not matches or index.blind is not blind
         rescanned = self._index.matches is not self._matches or self._index.blind is not self.blind
-        return self._expired or rescanned or self._stamps.changed() or self._visible_sockets() != self._sockets
+        return self._expired or rescanned or self._stamps_changed() or self._visible_sockets() != self._sockets
+
+    def _stamps_changed(self) -> bool:
+        """Each match adds folders to look at, which the kernel may be watching for us already."""
+        stirrings = self._index.stirrings
+        if self._stamps.changed(self._index.watched if stirrings == self._stamps_held_at else ()):
+            self._stamps_held_at = None
+            return True
+        self._stamps_held_at = stirrings
+        return False
 
     def expire(self) -> None:
         self._expired = True
 
     def close(self) -> None:
         self._index.close()
+        for index, _, _ in self._opened_folders.values():
+            index.close()
 
     def mounted_access(self, path: str, openings: frozenset[Opening] = frozenset()) -> Access:
         """What the kernel will allow at a resolved path."""
@@ -169,7 +199,8 @@ class Survey:
         # Tools that walk the workspace, pytest among them, fail at a folder that they cannot enter. But git would
         # take the files that it tracks in an empty one for deleted.
         frames = [workspace] if places[workspace].access == "none" else []
-        for kind, path, _, _ in lay_out(places):
+        hides_folders = any(at.access == "none" and at.is_folder and within(p, workspace) for p, at in places.items())
+        for kind, path, _, _ in lay_out(places) if hides_folders else ():
             if kind == "hide_folder" and within(path, workspace) and not may_track(path):
                 frames.append(path)
         # A stage takes the place of the workspace's mount, so there must be one.
@@ -192,7 +223,7 @@ class Survey:
         places = dict(self._places)
         for access, path in sorted(openings):
             entry = self._stamps.look(self._view.on_host(path))
-            if entry and entry.link is None and _mountable(path):
+            if entry and entry.link is None and _mountable(path) and path not in self._above_trees:
                 self._entries[path] = entry
                 places[path] = Place("read" if within(path, "/sys") else access, entry.is_folder, self._source(path))
         return places
@@ -211,6 +242,28 @@ class Survey:
             for path in index.blind:
                 self._hide(path)
 
+    def _file_trees(self) -> dict[str, str]:
+        """Each tree's mount point, with its folder on the host."""
+        facts = self._authority.facts
+        for at, _ in facts.trees:
+            if within(facts.workspace, at) or within(at, facts.workspace):
+                raise SandboxError(
+                    f"the workspace {facts.workspace} is in the way of the agent's tree at {at}; use another folder"
+                )
+        return {at: self._view.on_host(at) for at, _ in facts.trees}
+
+    def _scan_trees(self, watch: bool) -> None:
+        """Apart from the workspace's index, whose repositories are the guard's to mend."""
+        for at, folder in self._trees.items():
+            if globs := [_Moved(each, folder, at) for each in self._globs if each.may_match_beneath(at)]:
+                index = TreeIndex([folder], globs, watch=watch)
+                self._opened_folders[at] = index, index.matches, index.blind
+                for path in sorted(index.matches):
+                    self.tree_matches.add(inside := at + path[len(folder) :])
+                    self._consider(inside)
+                for path in index.blind:
+                    self._hide(at + path[len(folder) :])
+
     def _source(self, path: str) -> str:
         """Within a staged workspace this is settled when the sandbox starts."""
         return path if within(path, self._authority.facts.workspace) else self._view.on_host(path)
@@ -222,8 +275,14 @@ class Survey:
     def _visible_sockets(self) -> frozenset[str]:
         if landlock_guards_sockets():
             return frozenset()
-        found = (path for path in map(os.path.realpath, host_sockets.bound_paths()) if _mountable(path))
-        return frozenset(
+        found = [path for path in map(os.path.realpath, host_sockets.bound_paths()) if _mountable(path)]
+        in_trees = frozenset(
+            at + path[len(folder) :]
+            for at, folder in self._trees.items()
+            for path in found
+            if within(path, folder) and host_sockets.is_socket(path)
+        )
+        return in_trees.union(
             path
             for path in found
             if self._source(path) == path
@@ -232,7 +291,7 @@ class Survey:
         )
 
     def _consider(self, written: str) -> None:
-        resolved = self._resolved[written] = self._view.resolve(written, self._stamps.read_link)
+        resolved = self._resolved[written]
         if not _mountable(resolved):
             return
         if written != resolved and any(within(resolved, folder) for folder in self._system.readable):
@@ -247,7 +306,7 @@ class Survey:
                 self._consider(f"/{name}")
 
     def _judge(self, written: str, resolved: str, entry: Entry | None) -> None:
-        if entry is None or entry.link is not None:
+        if entry is None or entry.link is not None or resolved in self._above_trees:
             return
         access = self._access(written, resolved)
         if (known := self._places.get(resolved)) is None or _RANK[access] < _RANK[known.access]:
@@ -272,11 +331,6 @@ class Survey:
             "write" if allowed("write") and not any(within(resolved, each) for each in ("/sys", *unstaged)) else "read"
         )
 
-    def _resolve_rule(self, path: str) -> str:
-        if path not in self._resolved:
-            self._resolved[path] = self._view.resolve(path, self._stamps.read_link)
-        return self._resolved[path]
-
     def _what_to_scan(self, globs: list[PathPattern]) -> tuple[list[str], list[Pattern]]:
         """A glob that grants is followed from its base; any other matters only where something is visible."""
         granted = set(self._authority.granted_patterns()).intersection(globs)
@@ -294,5 +348,5 @@ class Survey:
         linked = {root for root in roots if self._resolve_rule(root) != root}  # a walk from above stops at a link
         walked = {root for root in outermost(roots - linked) if not within(root, workspace)}
         stage = self.setting.stage
-        staged = [_Staged(pattern, stage.tree, workspace) for pattern in needed] if stage else []
+        staged = [_Moved(pattern, stage.tree, workspace) for pattern in needed] if stage else []
         return [workspace, *sorted(walked | linked), *([stage.tree] if stage and staged else [])], [*needed, *staged]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from importlib.util import find_spec
 from typing import NamedTuple
 
 from pinfold_sandbox.exposure import Exposure, expand, outermost
@@ -32,6 +33,13 @@ _HIDDEN = {
 }
 _CERTIFICATE_FOLDERS = ("/etc/ssl/certs", "/etc/pki/tls/certs")
 
+# The programs themselves: distributions' launchers need files in /etc, and add flags and API keys from there.
+_CHROME = "/opt/google/chrome"
+CHROMIUMS = (
+    *("/usr/lib/chromium/chromium", "/usr/lib64/chromium/chrome", "/usr/lib64/chromium-browser/chromium-browser"),
+    f"{_CHROME}/chrome",
+)
+
 
 class System(NamedTuple):
     readable: tuple[str, ...]
@@ -61,6 +69,10 @@ def survey_system(workspace: str, home: str, environ: Mapping[str, str]) -> Syst
                 exposure.add(path)
     toolchains = expose_toolchains(exposure, environ)
     exposure.paths.update(interpreter()[1])
+    if packages := playwright_packages():
+        for path in (*packages, _CHROME):
+            if not exposure.shows(path):
+                exposure.add(path)
 
     hidden = [path for root, patterns in _HIDDEN.items() for each in patterns.split() for path in expand(root, each)]
     hidden += [path for folder in _CERTIFICATE_FOLDERS for path in private_keys_in(folder)]
@@ -72,6 +84,16 @@ def survey_system(workspace: str, home: str, environ: Mapping[str, str]) -> Syst
         hidden=outermost(set(filter(exposure.shows, map(os.path.realpath, hidden)))),
         home_files=toolchains.home_files,
     )
+
+
+def playwright_packages() -> list[str]:
+    """What the browser's driver imports inside the sandbox, resolved; nothing without the browser extra."""
+    paths = []
+    for name in ("playwright", "greenlet", "pyee", "typing_extensions"):
+        if not ((spec := find_spec(name)) and spec.origin):
+            break
+        paths.append(os.path.realpath(spec.origin.removesuffix("/__init__.py")))
+    return paths
 
 
 def private_keys_in(folder: str) -> list[str]:

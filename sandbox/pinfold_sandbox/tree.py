@@ -65,13 +65,16 @@ class TreeIndex:
     """An index of `roots`, of which the first is the workspace. It is up to date when made, and after `refresh`.
 
     Links are never followed, save for a root that is one. `repositories` holds the paths of the `.git` entries
-    themselves. `blind` holds the folders in which a match or a repository could hide.
+    themselves. `blind` holds the folders in which a match or a repository could hide. Nothing has been made, removed
+    or replaced in the `watched` folders between two refreshes after which `stirrings` was the same.
     """
 
     def __init__(self, roots: Sequence[str], patterns: Sequence[Pattern], *, watch: bool) -> None:
         self.matches: frozenset[str] = frozenset()
         self.repositories: frozenset[str] = frozenset()
         self.blind: frozenset[str] = frozenset()
+        self.watched: set[str] = set()
+        self.stirrings = 0
         self._paths = tuple(dict.fromkeys(roots))
         self._patterns = tuple(patterns)
         self._watching = watch
@@ -108,6 +111,8 @@ class TreeIndex:
             self._stop_watching()
 
     def _stop_watching(self) -> None:
+        self.stirrings += 1
+        self.watched.clear()
         if self._watcher:
             self._watcher.close()
             self._watcher = None
@@ -144,6 +149,7 @@ class TreeIndex:
             return True
         if not waiting:
             return False
+        self.stirrings += 1
         from pinfold_sandbox.watcher import EventsLost
 
         # For each folder to list again, the names in it that may now stand for another folder. "" is itself.
@@ -255,6 +261,8 @@ class TreeIndex:
             if folder.watch is not None:
                 self._watched.setdefault(folder.watch, []).append(folder)
                 self._polled.pop(folder, None)
+                self.stirrings += 1
+                self.watched.add(folder.path)
         if folder.watch is None:
             self._polled[folder] = None
             changed = stamp.times[0] if stamp.times else 0
@@ -287,6 +295,7 @@ class TreeIndex:
 
     def _unwatch(self, folder: _Folder) -> None:
         if self._watcher and folder.watch is not None:
+            self.watched.discard(folder.path)
             self._watched[folder.watch].remove(folder)
             if not self._watched[folder.watch]:
                 del self._watched[folder.watch]

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Collection, Mapping
 
 from pinfold_authority.paths import within
+from pinfold_sandbox.places import ancestors
 
 _MAX_LINKS = 40  # the kernel's own limit
 
@@ -23,9 +24,14 @@ class View:
     def __init__(self, overlaid: Mapping[str, Callable[[str], str]], hosted_tmp: Collection[str]) -> None:
         """`overlaid` maps folders to what finds their paths on the host. `hosted_tmp` are exceptions to /tmp."""
         self._overlaid = overlaid
+        self._folders = tuple(overlaid)
         self._hosted_tmp = hosted_tmp
+        # These are real folders in the sandbox, even where the host has a link of that name, such as /shared.
+        self._above = frozenset(up for folder in overlaid for up in ancestors(folder))
 
     def on_host(self, path: str) -> str:
+        if not path.startswith(self._folders):
+            return path
         for folder, locate in self._overlaid.items():
             if within(path, folder) and not (folder == "/tmp" and "/".join(path.split("/", 3)[:3]) in self._hosted_tmp):
                 return locate(path)
@@ -43,7 +49,7 @@ class View:
             elif name not in ("", "."):
                 here = f"{done}/{name}"
                 # The sandbox has a /proc and a /dev of its own; links in ours would lead to Pinfold's descriptors.
-                own = here.startswith(("/proc/", "/dev/"))
+                own = here.startswith(("/proc/", "/dev/")) or here in self._above
                 target = None if own or followed == _MAX_LINKS else read_link(self.on_host(here))
                 if target is None:
                     done = here

@@ -31,7 +31,11 @@ REPOSITORY = "git init -q && echo x > a && git add -A && git commit -qm one"
             'read.deny = ["**/*.pem"]',
             'python3 -c \'import os; os.rename("f", "d/e/f")\'',
         ),
-        ("tar cf t.tar --owner=1234 -C ~ .gitconfig", "", "tar xf t.tar && touch /var/tmp/x"),
+        ("tar cf t.tar --owner=1234 -C ~ .gitconfig", "", "tar xf t.tar"),
+        pytest.param(
+            *(":", "", "touch /var/tmp/x"),
+            marks=pytest.mark.skipif(sys.prefix.startswith("/var/tmp/"), reason="this Python lies in /var/tmp"),
+        ),
         ("git init -q build/dependency", "", "rm -rf build"),
         (":", "", "python3 -m venv --without-pip v && v/bin/python -c 'import ssl, sqlite3'"),
         (":", "", "python3 -c 'import multiprocessing as m; assert m.Manager().list([1])[0] and m.Lock()'"),

@@ -26,7 +26,8 @@ FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 POSIX_SPAWN_SETSIGDEF, POSIX_SPAWN_SETSIGMASK, POSIX_SPAWN_SETSID = 4, 8, 128
 
 libc = ctypes.CDLL(None, use_errno=True)
-environment: list[bytes] = []
+environment: object = (ctypes.c_char_p * 1)()  # as the C library takes it
+actions, attributes = (ctypes.c_uint64 * 64)(), (ctypes.c_uint64 * 128)()  # for posix_spawn; room for any C library's
 masks: dict[bytes, tuple[int, int] | None] = {}
 running: dict[int, int] = {}  # pid -> id of the request that started it
 background: set[int] = set()  # pids of the supervisors among them
@@ -69,6 +70,7 @@ def shut_out_host_sockets() -> None:
 
 def do_configure(request: int, fds: list[int], landlock: bool, rlimits: list[tuple[int, int, int]]) -> None:
     """Check that bubblewrap mounted the very files that were judged, then take the commands' environment."""
+    global environment
     variables, shown, hidden = marshal.loads(os.pread(fds[0], os.fstat(fds[0]).st_size, 0))
     masks.update((path, identity(path)) for path in hidden)
     if any(identity(path) != shown[path] for path in shown) or any(masks[path] == hidden[path] for path in hidden):
@@ -77,7 +79,7 @@ def do_configure(request: int, fds: list[int], landlock: bool, rlimits: list[tup
         shut_out_host_sockets()
     for resource, soft, hard in rlimits:
         checked(libc.setrlimit(resource, (ctypes.c_int64 * 2)(soft, hard)))
-    environment.extend(b"%s=%s" % pair for pair in variables.items())
+    environment = strings([b"%s=%s" % pair for pair in variables.items()])
     os.putenv(b"PATH", variables[b"PATH"])  # posix_spawnp searches our own
     send(b"done", request, 0, (os.open("/proc/self/mountinfo", os.O_RDONLY), os.open("/proc", os.O_RDONLY)))
 
@@ -93,28 +95,15 @@ def launch(choices: list[list[bytes]], fds: list[int], terminal: bytes) -> int:
 
     This calls the C library because the Pythons of conda and uv cannot ask os.posix_spawn for a session.
     """
-    actions, attributes = (ctypes.c_uint64 * 64)(), (ctypes.c_uint64 * 128)()  # room for any C library's
-    libc.posix_spawnattr_init(attributes)
-    libc.posix_spawnattr_setsigmask(attributes, bytes(128))
-    libc.posix_spawnattr_setsigdefault(attributes, b"\xff" * 128)
     libc.posix_spawn_file_actions_init(actions)
     try:
-        steps = [
-            libc.posix_spawnattr_setflags(
-                attributes, POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSID
-            )
-        ]
-        steps += (
-            libc.posix_spawn_file_actions_adddup2(actions, fd, to) for to, fd in zip((1, 2, 0), fds, strict=False)
-        )
+        steps = [libc.posix_spawn_file_actions_adddup2(actions, fd, to) for to, fd in zip((1, 2, 0), fds, strict=False)]
         if terminal:  # a session leader takes the first terminal that it opens as its own
             steps.append(libc.posix_spawn_file_actions_addopen(actions, 3, terminal, os.O_RDWR, 0))
             steps.append(libc.posix_spawn_file_actions_addclose(actions, 3))
-        pid, fault = ctypes.c_int(), max(steps)
+        pid, fault = ctypes.c_int(), max(steps, default=0)
         for argv in () if fault else choices:
-            fault = libc.posix_spawnp(
-                ctypes.byref(pid), argv[0], actions, attributes, strings(argv), strings(environment)
-            )
+            fault = libc.posix_spawnp(ctypes.byref(pid), argv[0], actions, attributes, strings(argv), environment)
             if not fault:
                 return pid.value
         raise OSError(fault, "it did not start")
@@ -347,6 +336,11 @@ def main() -> None:
         _signal.signal(signal, _signal.SIG_DFL)
     _signal.pthread_sigmask(_signal.SIG_SETMASK, {_signal.SIGCHLD})
     mask = (1 << (_signal.SIGCHLD - 1)).to_bytes(8, sys.byteorder).ljust(128, b"\0")
+    libc.posix_spawnattr_init(attributes)
+    libc.posix_spawnattr_setsigmask(attributes, bytes(128))
+    libc.posix_spawnattr_setsigdefault(attributes, b"\xff" * 128)
+    if libc.posix_spawnattr_setflags(attributes, POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSID):
+        sys.exit("this C library cannot start a command in a session of its own")
     children = checked(libc.signalfd(-1, mask, os.O_CLOEXEC))
     mounts = os.open("/proc/self/mountinfo", os.O_RDONLY)
     poller = select.poll()

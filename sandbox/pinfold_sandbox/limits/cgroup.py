@@ -14,7 +14,7 @@ from pinfold_authority.limits import Limits
 # What bubblewrap and the executor need, in each sandbox, on top of the policy's figures.
 OWN_MEMORY = 8 << 20
 OWN_PROCESSES = 2
-NAME = "pinfold-([0-9a-f]{12})-[0-9a-f]{8}"  # the first number is the session's id
+NAME = "pinfold-([0-9a-f]{12,16})-[0-9a-f]{8}"  # the first number is the session's id, which is longer in a crew
 _PERIOD = 100_000  # microseconds; the kernel takes no quota below 1,000
 _MAX_PIDS = 1 << 22  # the kernel refuses a larger pids.max
 

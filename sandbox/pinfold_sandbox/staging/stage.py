@@ -96,6 +96,12 @@ class Stage:
                 self._copy_up(relative)
         return join(self.tree, relative)
 
+    def become_copy(self) -> None:
+        """No overlay may be mounted meanwhile."""
+        if self.mode == "overlay":
+            with self._stored.explaining("copy files into"):
+                self._copy_up("")
+
     def create(self, path: str) -> None:
         """Make an empty file, or a folder if the path ends in a slash. The call itself will report a failure."""
         relative = self._relative(path.rstrip("/"))

@@ -1,4 +1,5 @@
 import os
+import socket
 
 import pytest
 
@@ -79,3 +80,14 @@ def test_loopback_never_goes_upstream():
 def test_no_proxy_names_the_exceptions(no_proxy, target, direct):
     environ = {"HTTPS_PROXY": "http://proxy.test", "NO_PROXY": no_proxy}
     assert (upstream_for(environ, Endpoint.parse(target), False) is None) == direct
+
+
+def test_a_dead_upstream_is_a_clear_problem_until_it_is_back(rig):
+    origin = rig.origin({"/a": b"page"})
+    dead = rig.start(socket.socket())
+    dead.bind(("127.0.0.1", 0))
+    rig.environ["all_proxy"] = f"http://127.0.0.1:{dead.getsockname()[1]}"
+    assert b"HTTP/1.1 502 " in rig.curl("-i", "http://far.test/a").stdout
+    assert "upstream proxy" in rig.report()[2] and not origin.connections
+    rig.environ["all_proxy"] = rig.start(UpstreamProxy(origin.port)).url
+    assert rig.curl("http://far.test/a").stdout == b"page"
