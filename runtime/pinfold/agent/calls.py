@@ -4,37 +4,50 @@ import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 
+from pinfold.agent.caller import CALL_KEY
 from pinfold.agent.gateway import Gateway
 from pinfold.agent.history import History
 from pinfold.agent.meter import Meter, Stopped
-from pinfold.base.calls import Parked, Result, Ticket
+from pinfold.base.calls import Parked, Result, Ticket, ToolSpec
 from pinfold.base.messages import Event, ToolCall, ToolMessage
-from pinfold.store.entries import Started
+from pinfold.store.entries import Paused, Started
 
 _SIDE_BY_SIDE = 8
 
 
 async def run_calls(
-    calls: Sequence[ToolCall], gate: Gateway, history: History, meter: Meter, emit: Callable[[Event], None]
+    calls: Sequence[ToolCall],
+    offered: Sequence[ToolSpec],
+    gate: Gateway,
+    history: History,
+    meter: Meter,
+    emit: Callable[[Event], None],
 ) -> None:
-    specs = {name: spec for spec in gate.specs() for name in (spec.name, spec.wire_name)}
+    specs = {name: spec for spec in offered for name in (spec.name, spec.wire_name)}
     turn = history.latest_turn()
     halts: list[Parked | Stopped] = []  # raised only once the calls beside them have ended
 
     async def submit(call: ToolCall) -> None:
+        started = False
+
         def starting() -> None:
+            nonlocal started
             meter.save()
             history.add(Started(call.id))
+            started = True
 
         meter.check_call()
-        meter.tool_calls += 1
+        meter.count_call()
         tool = specs[call.name].name if call.name in specs else call.name
         emit(Event("call", {"id": call.id, "tool": tool, "arguments": call.arguments}))
         ticket = Ticket(f"{turn}:{call.id}", starting)
+        CALL_KEY.set(ticket.key)
         try:
             result = await gate.submit(call.name, call.arguments, fault=call.fault, ticket=ticket)
         except Parked:
-            meter.tool_calls -= 1  # it counts when it comes back
+            meter.count_call(-1)  # it counts when it comes back
+            if started:  # a child's call waits
+                history.add(Paused(call.id))
             raise
         history.add(ToolMessage(call.id, _for_model(result), not result.ok))
         emit(Event("result", {"id": call.id, **result._asdict()}))
@@ -46,8 +59,12 @@ async def run_calls(
             except (Parked, Stopped) as halt:
                 halts.append(halt)
 
-    # Only neighbours run side by side, so a read that follows a write sees it.
-    for read_only, neighbours in groupby(calls, lambda call: call.name in specs and specs[call.name].read_only):
+    def kind(call: ToolCall) -> tuple[bool, bool]:
+        spec = specs.get(call.name)
+        return (spec.read_only, spec.name == "agent.spawn") if spec else (False, False)
+
+    # Only neighbours run side by side, so a read that follows a write, or a child, sees what it did.
+    for (read_only, _), neighbours in groupby(calls, kind):
         batch = list(neighbours)
         queue = iter(batch)
         try:

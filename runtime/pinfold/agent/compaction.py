@@ -4,10 +4,9 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pinfold.agent.prompts import quoted
 from pinfold.agent.window import BYTES_PER_TOKEN, clip, exchanges, latest_summary, tokens_in
 from pinfold.base.messages import Message, ModelMessage, ToolMessage, UserMessage
-from pinfold.base.text import well_formed
+from pinfold.base.text import quoted, well_formed
 from pinfold.store.entries import Entry, Summary
 
 _LONGEST_NOTES = 12_000
@@ -54,10 +53,10 @@ class Fold(NamedTuple):
         return well_formed(clip("\n".join(lines), total))
 
 
-def plan_fold(entries: Sequence[Entry], capacity: int) -> Fold | None:
+def plan_fold(entries: Sequence[Entry], capacity: int, everything: bool = False) -> Fold | None:
     """Keep the newest exchanges, up to a third of the window. Return None if folding the rest would gain nothing."""
     older = list(exchanges(entries, capacity))
-    keep_from, room = len(entries), capacity // 3
+    keep_from, room = len(entries), 0 if everything else capacity // 3
     while older:
         position, unit = older[-1]
         room -= tokens_in(unit)

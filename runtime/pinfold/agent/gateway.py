@@ -1,6 +1,6 @@
 """All that the loop knows of the gate. The loop has no other way to act."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 from pinfold.base.calls import Result, Ticket, ToolSpec
@@ -10,6 +10,10 @@ class Redacts(Protocol):
     def add(self, secret: str, /) -> None: ...
 
     def text(self, text: str, /) -> str: ...
+
+
+class Taints(Protocol):
+    def inherit(self, sources: Iterable[str], /) -> None: ...
 
 
 class Gateway(Protocol):
@@ -27,6 +31,9 @@ class Gateway(Protocol):
 
     @property
     def redactor(self) -> Redacts: ...
+
+    @property
+    def taint(self) -> Taints: ...
 
     def specs(self) -> Sequence[ToolSpec]: ...
 

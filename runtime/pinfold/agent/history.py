@@ -2,15 +2,22 @@
 
 from pinfold.agent import prompts
 from pinfold.base.messages import ModelMessage, ToolCall, ToolMessage
-from pinfold.store.entries import Entry, Notice, Started, Summary
+from pinfold.store.entries import Entry, Notice, Paused, Started, Summary
 from pinfold.store.sessions import SessionStore
+
+_AFTER_AN_ANSWER = (prompts.MISFIT, prompts.WORKFLOW_RUN)
 
 
 class History:
     def __init__(self, store: SessionStore, session_id: str) -> None:
         self._store = store
         self._session_id = session_id
+        self.database = store.database
         self.entries = store.entries(session_id)
+
+    def reload(self) -> None:
+        """For when the session has been lent out."""
+        self.entries = self._store.entries(self._session_id)
 
     def add(self, *entries: Entry) -> None:
         self._store.append(self._session_id, len(self.entries), entries)
@@ -22,7 +29,7 @@ class History:
             self.add(*results)
 
     def unstarted(self) -> list[ToolCall]:
-        return [call for call, started in _open_calls(self.entries) if not started]
+        return [call for call, mark in _open_calls(self.entries) if mark is not Started]
 
     def latest_turn(self) -> int:
         """The position of the latest model message."""
@@ -40,28 +47,34 @@ class History:
         for entry in reversed(self.entries):
             if isinstance(entry, ModelMessage) and not (pieces and entry.calls):
                 pieces.append(entry.text)
-            elif pieces and not isinstance(entry, Notice | Summary):
+            elif pieces and (not isinstance(entry, Notice | Summary) or entry.text.startswith(_AFTER_AN_ANSWER)):
                 break
         return "".join(reversed(pieces))
 
 
 def missing_results(entries: list[Entry], keep_unstarted: bool = False) -> list[ToolMessage]:
+    texts: dict[type | None, str] = {
+        Started: prompts.OUTCOME_UNKNOWN,
+        Paused: prompts.LEFT_UNFINISHED,
+        None: prompts.NEVER_STARTED,
+    }
     return [
-        ToolMessage(call.id, prompts.OUTCOME_UNKNOWN if started else prompts.NEVER_STARTED, True)
-        for call, started in _open_calls(entries)
-        if started or not keep_unstarted
+        ToolMessage(call.id, texts[mark], True)
+        for call, mark in _open_calls(entries)
+        if mark is Started or not keep_unstarted
     ]
 
 
-def _open_calls(entries: list[Entry]) -> list[tuple[ToolCall, bool]]:
-    """The calls that have no result, and whether each was started."""
+def _open_calls(entries: list[Entry]) -> list[tuple[ToolCall, type | None]]:
+    """The calls that have no result, each with the kind of its latest mark: Started, Paused or none."""
     # Only the latest model message can have open calls. Looking no further also copes with servers that reuse ids.
-    started, answered = set(), set()
+    marks: dict[str, type] = {}
+    answered = set()
     for entry in reversed(entries):
-        if isinstance(entry, Started):
-            started.add(entry.call_id)
+        if isinstance(entry, Started | Paused):
+            marks.setdefault(entry.call_id, type(entry))
         elif isinstance(entry, ToolMessage):
             answered.add(entry.call_id)
         elif isinstance(entry, ModelMessage):
-            return [(call, call.id in started) for call in entry.calls if call.id not in answered]
+            return [(call, marks.get(call.id)) for call in entry.calls if call.id not in answered]
     return []

@@ -9,6 +9,7 @@ from pinfold.store.entries import Entry, Notice, Summary
 
 BYTES_PER_TOKEN = 4
 _SHORTEST_RESULT = 200
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def clip(text: str, limit: int) -> str:
@@ -29,7 +30,7 @@ def tokens_in(messages: Iterable[Message]) -> int:
     for message in messages:
         total += 4 + tokens_in_text(message.text)
         if isinstance(message, ModelMessage):
-            total += sum(8 + tokens_in_text(json.dumps(call.arguments, ensure_ascii=False)) for call in message.calls)
+            total += sum(8 + tokens_in_text(_as_json(call.arguments)) for call in message.calls)
     return total
 
 

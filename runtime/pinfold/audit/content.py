@@ -15,14 +15,23 @@ _ROOM = MAX_LINE - 64 * 1024  # the rest is for the log's own fields
 
 
 def prepare(fields: Mapping[str, object], redactor: Redactor) -> dict[str, Any]:
-    record: dict[str, Any] = redactor.record(_shorten(fields, _LIMIT, MAX_DEPTH, redactor))
-    if len(encode(record)) > _ROOM:  # very many small values
+    is_small = _is_small(fields)
+    record: dict[str, Any] = redactor.record(fields if is_small else _shorten(fields, _LIMIT, MAX_DEPTH, redactor))
+    if not is_small and len(encode(record)) > _ROOM:  # very many small values
         for name, value in record.items():
             if len(text := encode(value)) > _ROOM // len(record) // 2:
                 record[name] = _summary(text, text[:_HEAD])
         if len(encode(record)) > _ROOM:
             raise ValueError("it has too many fields")
     return record
+
+
+def _is_small(fields: Mapping[str, object]) -> bool:
+    """Most records are, and the encoder finds that out much sooner than a walk through them."""
+    try:
+        return len(encode(fields)) <= _LIMIT
+    except (TypeError, ValueError, RecursionError):
+        return False
 
 
 def _shorten(value: object, limit: int, depth: int, redactor: Redactor) -> object:

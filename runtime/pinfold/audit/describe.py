@@ -45,11 +45,15 @@ def _call(record: Record) -> str:
     text = f"{record.get('tool')} {_pairs(record.get('arguments') or {})}".rstrip()
     if record.get("verdict") != "allow":
         text += f"  [{record.get('layer')}: {record.get('rule')}]"
+    if record.get("tainted") is True:
+        text += "  (tainted)"
     if record.get("approver") and record.get("runs"):
         text += f"  approved by {record['approver']}"
     outcome = record.get("outcome")
     if isinstance(outcome, dict) and outcome.get("ran") is False:
         return f"{text}  -> not run, notes={_value(outcome.get('notes'))}"
+    if record.get("reported"):
+        return f"{text}  -> judged only, as reported by the program"
     if record.get("parked") and not record.get("runs", True):
         return f"{text}  -> parked"
     if not isinstance(outcome, dict):

@@ -4,7 +4,7 @@ import fcntl
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -12,6 +12,7 @@ from pinfold.audit import checkpoints
 from pinfold.audit.chain import MAX_LINE, ORIGIN, Position
 from pinfold.audit.keys import PublicKey, SigningKey
 from pinfold.base.errors import AuditError
+from pinfold.base.folders import sync_folder
 from pinfold.settings.locations import state_dir, state_path
 
 LOCK_SECONDS = 30
@@ -43,7 +44,8 @@ class Files(NamedTuple):
                     SigningKey.create(self.key)
                 os.close(os.open(self.log, os.O_WRONLY | os.O_CREAT, 0o600))
                 for folder in (self.log.parent, self.key.parent, *self.log.parents[1:3]):
-                    sync_folder(folder)
+                    with suppress(PermissionError):  # a parent that we cannot list is not one that we just made
+                        sync_folder(folder)
                 head.write(checkpoints.dump_head(ORIGIN, SigningKey.load(self.key)))
                 head.flush()
                 os.fsync(head.fileno())
@@ -82,17 +84,6 @@ def replace_file(path: Path, content: bytes, mode: int = 0o600) -> None:
         os.fsync(file.fileno())
     draft.rename(path)
     sync_folder(path.parent)
-
-
-def sync_folder(folder: Path) -> None:
-    try:
-        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    except PermissionError:  # a parent that we cannot list is not one that we just made
-        return
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 @contextmanager

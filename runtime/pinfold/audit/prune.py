@@ -8,11 +8,12 @@ from typing import BinaryIO
 
 from pinfold.audit import chain
 from pinfold.audit.chain import Position
-from pinfold.audit.files import Files, locked, sync_folder
+from pinfold.audit.files import Files, locked
 from pinfold.audit.keys import SigningKey
 from pinfold.audit.verify import verify_log
 from pinfold.audit.window import Window, anchor
 from pinfold.audit.writer import Writer, reported
+from pinfold.base.folders import sync_folder
 
 
 def prune(files: Files, before: str, who: dict[str, object], secure: Callable[[Position], object]) -> int:

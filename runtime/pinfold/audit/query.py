@@ -1,7 +1,7 @@
 """Pick records from the live log, and join each call to its outcome."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -22,25 +22,33 @@ class Filter(NamedTuple):
     until: datetime | None = None  # not included
 
 
+def matcher(wanted: Filter) -> Callable[[Record], bool]:
+    since, until = stamp(wanted.since, ""), stamp(wanted.until, "~")
+    return lambda record: (
+        since <= str(record.get("time")) < until
+        and str(record.get("session", "")).startswith(wanted.session or "")
+        and (wanted.tool is None or ("tool" in record and fnmatchcase(str(record["tool"]), wanted.tool)))
+        and wanted.verdict in (None, record.get("verdict"))
+        and wanted.approver in (None, record.get("approver"), record.get("person"))
+    )
+
+
+def call_of(record: Record) -> tuple[str, ...]:
+    """What a decision and its outcome have in common."""
+    return str(record.get("uid")), str(record.get("session", "")), str(record.get("call"))
+
+
 def select(wanted: Filter, records: Iterable[Record] | None = None) -> list[Record]:
     """Return matching records in order. Each decision gains `outcome`: that record, or None."""
-    since, until = stamp(wanted.since, ""), stamp(wanted.until, "~")
+    matches = matcher(wanted)
     chosen: list[Record] = []
     waiting: dict[tuple[str, ...], Record] = {}
     for record in stored(Files.local().log) if records is None else records:
-        kind, session = record.get("type"), str(record.get("session", ""))
-        call = (str(record.get("uid")), session, str(record.get("call")))
+        kind, call = record.get("type"), call_of(record)
         if kind == "outcome":
             if call in waiting:
                 waiting.pop(call)["outcome"] = record
-        elif (
-            kind != "checkpoint"
-            and since <= str(record.get("time")) < until
-            and session.startswith(wanted.session or "")
-            and (wanted.tool is None or ("tool" in record and fnmatchcase(str(record["tool"]), wanted.tool)))
-            and wanted.verdict in (None, record.get("verdict"))
-            and wanted.approver in (None, record.get("approver"), record.get("person"))
-        ):
+        elif kind != "checkpoint" and matches(record):
             chosen.append(record)
             if kind == "decision":
                 record["outcome"] = None

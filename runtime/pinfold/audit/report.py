@@ -11,7 +11,7 @@ from pinfold.audit.query import Filter, Record, select
 
 _LATE = timedelta(minutes=5)
 _CONTEXT = ("session", "plan", "approval", "outcome", "pruned")
-_WRITES = {"fs.write": "written", "fs.edit": "edited", "fs.delete": "deleted"}
+_WRITES = {"fs.write": "written", "fs.edit": "edited", "fs.delete": "deleted", "browser.screenshot": "written"}
 _READS = ("fs.read", "fs.list", "fs.search")
 
 
@@ -173,7 +173,8 @@ class Report:
         result += "" if outcome.get("exit_code") is None else f", exit {text(outcome['exit_code'])}"
         gap = row._replace(kind="gap", approver="")
         if not outcome:
-            yield gap._replace(subject="outcome unknown", detail=f"{tool} {what} is running, or was cut off")
+            why = "was reported by another program" if record.get("reported") else "is running, or was cut off"
+            yield gap._replace(subject="outcome unknown", detail=f"{tool} {what} {why}")
         workspace = self._workspaces.get(session, "")
         file, staged = row._replace(kind="file"), ", in a stage" if plan.get("stage") else ""
         if tool in _WRITES:

@@ -19,3 +19,7 @@ class AuditError(PinfoldError):
 
 class ProviderError(PinfoldError):
     """The model's server failed for good: retries are spent, or would not help."""
+
+
+class ToolError(Exception):
+    """A tool call failed in an ordinary way. The message goes to whoever made it."""

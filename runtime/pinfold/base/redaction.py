@@ -6,6 +6,7 @@ import math
 import os
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any, AnyStr, Self
 
 from pinfold.base.text import well_formed
@@ -13,6 +14,8 @@ from pinfold.base.text import well_formed
 MASK = "[redacted]"
 MAX_DEPTH = 40
 SHORTEST = 8  # anything shorter turns up in ordinary text by chance
+_REMEMBERED, _REMEMBERED_LENGTH = 256, 128
+_COLLECTIONS = (list, tuple, set, frozenset)
 
 _SECRET_WORDS = ("secret", "secrets", "token", "password", "passwd", "passphrase", "credential", "credentials")
 _SECRET_ENDINGS = (*_SECRET_WORDS, "apikey", "authorization", "cookie", "privatekey", "accesskey", "secretkey")
@@ -61,6 +64,7 @@ class Redactor:
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self._forms: list[str] = []
         self._byte_forms: list[bytes] = []
+        self._recent: dict[str, str] = {}  # most short texts of a record, such as its names, are the last one's too
         for secret in secrets:
             self.add(secret)
 
@@ -85,6 +89,7 @@ class Redactor:
             if form not in self._forms:
                 self._forms.append(form)
                 self._byte_forms.append(_encode(form))
+        self._recent = {}  # not cleared, since another thread may be about to add a text that it saw before this
 
     def text(self, text: str) -> str:
         """Hide known secrets, plain or encoded."""
@@ -106,7 +111,16 @@ class Redactor:
         self._learn()
         return self._record(value, MAX_DEPTH)
 
+    def _remember(self, text: str) -> str:
+        recent = self._recent
+        if len(recent) >= _REMEMBERED:
+            recent.clear()
+        clean = recent[text] = well_formed(_hide_shapes(self._text(text)))
+        return clean
+
     def _record(self, value: object, depth: int) -> Any:
+        if type(value) is str and len(value) <= _REMEMBERED_LENGTH:
+            return self._recent.get(value) or self._remember(value)
         if isinstance(value, str):
             return well_formed(_hide_shapes(self._text(value)))
         if value is None or isinstance(value, bool):
@@ -117,18 +131,25 @@ class Redactor:
             return value if math.isfinite(value) else str(value)
         if depth == 0:
             return "[nested too deeply]"
-        if isinstance(value, Mapping):
-            result: dict[str, Any] = {}
-            for key, item in value.items():
-                name = self._record(str(key), depth)
-                hidden = isinstance(item, str) and item and _is_secret_field(name)
-                while name in result:  # two keys may differ only in what was hidden
-                    name += f"#{len(result)}"
-                result[name] = MASK if hidden else self._record(item, depth - 1)
-            return result
-        if isinstance(value, list | tuple | set | frozenset):
+        if isinstance(value, _COLLECTIONS):
             return [self._record(item, depth - 1) for item in value]
+        if type(value) is dict or isinstance(value, Mapping):
+            return self._fields(value, depth)
         return self._record(os.fsdecode(value) if isinstance(value, bytes) else str(value), depth)
+
+    def _fields(self, fields: Mapping[Any, Any], depth: int) -> dict[str, Any]:
+        result: dict[str, Any] = {}
+        known = self._recent.get
+        for key, item in fields.items():
+            name = known(key := str(key)) or self._record(key, depth)
+            if isinstance(item, str) and item and _is_secret_field(name):
+                clean = MASK
+            else:
+                clean = (type(item) is str and known(item)) or self._record(item, depth - 1)
+            while name in result:  # two keys may differ only in what was hidden
+                name += f"#{len(result)}"
+            result[name] = clean
+        return result
 
 
 class Stream:
@@ -245,6 +266,7 @@ def _forms(secret: str) -> list[str]:
     return [secret, *(form for form in encoded if len(form) >= SHORTEST)]
 
 
+@lru_cache(maxsize=256)
 def _is_secret_field(name: str) -> bool:
     return name.lower().replace("_", "").replace("-", "").endswith(_SECRET_ENDINGS)
 

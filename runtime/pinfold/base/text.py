@@ -32,3 +32,13 @@ def one_line(text: str) -> str:
 def well_formed(text: str) -> str:
     """Spell out lone surrogates, so that the text encodes as UTF-8."""
     return text if text.isascii() else _SURROGATE.sub(_escape, text)
+
+
+def inert_in(tag: str, text: str) -> str:
+    """Keep `text` from closing the tag."""
+    return re.sub(rf"<(?=\s*/\s*{tag})", "&lt;", text, flags=re.IGNORECASE)
+
+
+def quoted(tag: str, text: str, attributes: str = "") -> str:
+    """Put `text` between tags that it cannot close."""
+    return f"<{tag}{' ' * bool(attributes)}{attributes}>\n{inert_in(tag, text)}\n</{tag}>"

@@ -57,11 +57,14 @@ class Settled(NamedTuple):
         return self.judgement.decision.verdict is not Verdict.DENY and not self.refusal
 
 
-def _key(call: Askable, decision: Decision) -> tuple[str, ...]:
-    """What "this session" covers. One command's meaning depends on the rest of its line, so that is all of it."""
+def _key(call: Askable, decision: Decision, judgement: Judgement) -> tuple[str, ...]:
+    """What "this session" covers. One command's meaning depends on the rest of its line, so that is all of it.
+
+    An answer from before taint is an allow like any other, and lapses with it.
+    """
     if decision.kind == "shell":
         return ("shell", *(touch.target for touch in call.touches() if touch.kind == "shell"))
-    return (decision.kind, decision.target)
+    return (decision.kind, decision.target, *judgement.outward.get((decision.kind, decision.target), ()))
 
 
 class Approvals:
@@ -110,7 +113,8 @@ class Approvals:
             answered: list[Decision] = []
             while (judgement := judge()).decision.verdict is not Verdict.DENY:
                 lasting = {
-                    each: None if each.second_person else self._lasting.get(_key(call, each)) for each in judgement.asks
+                    each: None if each.second_person else self._lasting.get(_key(call, each, judgement))
+                    for each in judgement.asks
                 }
                 asks = [each for each, approval in lasting.items() if not approval]
                 if asks and not (self._approver or ticket):
@@ -183,10 +187,13 @@ class Approvals:
             **({"adds": ask.always} if answer.scope == "always" else {}),
         )
         if answer.scope == "session":
-            self._lasting.update((_key(call, each), approval) for each in asks)
+            self._lasting.update((_key(call, each, judgement), approval) for each in asks)
         elif answer.scope == "always" and proposal:
             try:
                 proposal.save(approval.id)
+                # The new rule does not hold after taint, so in this session the answer itself has to.
+                outward = (each for each in asks if (each.kind, each.target) in judgement.outward)
+                self._lasting.update((_key(call, each, judgement), approval) for each in outward)
             except ConfigError as error:
                 notes.append(f"Approved for this call only: {error}.")
         return answer, approval

@@ -1,12 +1,14 @@
 """Derive a workspace's authority from its policy files and the host, afresh whenever either changes."""
 
 import hashlib
+import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
+from pinfold.base.bounds import Bounds
 from pinfold.base.errors import ConfigError
 from pinfold.settings import locations
 from pinfold.settings.policy_files import Layers, load_layers, parse_file
@@ -14,6 +16,7 @@ from pinfold_authority.authority import Authority, derive
 from pinfold_authority.facts import Facts
 from pinfold_authority.paths import within
 from pinfold_authority.policy import Policy
+from pinfold_authority.verdicts import Verdict
 from pinfold_sandbox import bubblewrap, furnishings, trust
 from pinfold_sandbox.devices import Devices, survey_devices
 from pinfold_sandbox.git import layout
@@ -31,6 +34,8 @@ if TYPE_CHECKING:
     from pinfold_sandbox.staging.stage import Stage
 
 _THEN = " at submission"
+# Named singly, since each may be a link to elsewhere.
+_USER_FILES = ("config", "policy", "mcp", "search", "trees", "fleet")
 
 
 def _checked_workspace(workspace: str | os.PathLike[str]) -> str:
@@ -76,13 +81,17 @@ class Governance:
         *,
         environ: Mapping[str, str] | None = None,
         earlier: Sequence[PolicyTexts] = (),
+        bounds: Bounds | None = None,
     ) -> None:
         """`environ` stands in for this process's variables. Authority is never wider than under any of `earlier`."""
-        self._earlier = tuple(earlier)
+        self.earlier = tuple(earlier)
+        self.bounds = bounds or Bounds()
+        self.taint: tuple[str, ...] = ()
         self.workspace = _checked_workspace(workspace)
         self.policies = tuple(Path(os.path.abspath(path)) for path in policies)
         self.scratch = Scratch(str(locations.state_path()), self.workspace, profile or "")
         self.stage: Stage | None = None
+        self._owns_stage = True
         self.staged_changes = 0
         self._home = str(locations.home())
         self._environ = _Consulted(os.environ if environ is None else environ)
@@ -91,7 +100,8 @@ class Governance:
         self._config = (str(locations.config_dir()), str(locations.HOST_CONFIG))
         keys = os.environ.get("CREDENTIALS_DIRECTORY", "")  # where systemd puts a service's keys
         self._sealed = (str(locations.state_path()), *locations.HOST_STATE, *([keys] if keys.startswith("/") else []))
-        self._frozen = (*installation(), *self._config, *(f"{self._config[0]}/{n}.toml" for n in ("config", "policy")))
+        self.installed = installation()
+        self._frozen = (*self.installed, *self._config, *(f"{self._config[0]}/{n}.toml" for n in _USER_FILES))
         self._first_controls: tuple[str, ...] | None = None
         self._setting = self._derive()
         self._reserved: Setting | None = None
@@ -108,6 +118,14 @@ class Governance:
 
     def resolve(self, path: str) -> str:
         return self._setting.view.resolve(path)
+
+    def may_change(self, path: str) -> bool:
+        """Whether agents can write a path of the host's, now or once their stage is applied."""
+        real = os.path.realpath(path)
+        if within(path, self.workspace) or within(real, self.workspace):
+            return True
+        verdict = self._setting.authority.judge_path("write", path, real, self.resolve).verdict
+        return verdict is Verdict.ALLOW and self._setting.view.on_host(real) == real
 
     @property
     def environ(self) -> Mapping[str, str]:
@@ -130,7 +148,7 @@ class Governance:
             grants={each.name: texts[each.name] for each in self.layers.grants},
             ceilings={each.name: texts[each.name] for each in self.layers.ceilings},
         )
-        return [*(each for each in self._earlier if each != now), now]
+        return [*(each for each in self.earlier if each != now), now]
 
     def reserve_config_folders(self) -> None:
         """A missing folder cannot be mounted read-only, so a command that may write beside it could make it."""
@@ -147,6 +165,26 @@ class Governance:
 
         return SessionCA()
 
+    def take_in(self, source: str) -> None:
+        """Note outside content. The first narrows authority for good."""
+        self.taint += (source,)
+        if len(self.taint) == 1:
+            self._setting = self._derive()
+
+    def rebind(self, bounds: Bounds) -> None:
+        """Hold the session to other bounds from its next call on."""
+        before, self.bounds = self.bounds, bounds
+        try:
+            self._setting = self._derive()
+        except BaseException:
+            self.bounds = before
+            raise
+
+    def join_stage(self, stage: "Stage") -> None:
+        """Write to a stage that another session holds open."""
+        self.stage, self._owns_stage = stage, False
+        self._setting = self._derive()
+
     def begin_staging(self, session_id: str) -> None:
         from pinfold_sandbox.staging.stage import Stage
 
@@ -158,10 +196,11 @@ class Governance:
     def end_staging(self) -> None:
         if stage := self.stage:
             self.stage = None
-            self.staged_changes = stage.close()
+            self.staged_changes = stage.close() if self._owns_stage else 0
 
     def _derive(self) -> Setting:
-        layers = load_layers(Path(self.workspace), self.policies)
+        ceilings = {**self.bounds.ceilings, **self._tree_ceilings()}
+        layers = _with_ceilings(load_layers(Path(self.workspace), self.policies), ceilings)
         try:
             git, identity = layout.survey(self.workspace, self._home), layout.identity(self.workspace, self._home)
         except layout.LayoutError as error:
@@ -174,7 +213,8 @@ class Governance:
             git_folders=git.folders,
             git_controls=self._without_new_worktrees(git.controls),
             sealed=self._sealed,
-            frozen=(*self._frozen, *layers.files),
+            frozen=(*self._frozen, *layers.files, *self.bounds.frozen),
+            trees=tuple((tree.at, tree.writable) for tree in self.bounds.trees),
         )
         grants = layers.grants
         if self.profile:
@@ -186,17 +226,30 @@ class Governance:
         if devices.readable:  # as part of the system, so that read rules bind them too
             authority = derive(facts._replace(system=(*facts.system, *devices.readable)), grants, layers.ceilings)
             authority = self._held_to_earlier(authority)
-        for texts in self._earlier:
+        for texts in self.earlier:
             then = {**texts["grants"], **texts["ceilings"]}
             changed = {name + _THEN: _sha256(text) for name, text in then.items() if layers.texts.get(name) != text}
             layers = layers._replace(digests={**layers.digests, **changed})
+        if self.taint:
+            authority = authority.after_taint()
         setting = self._furnish(authority, grants, devices, identity)
         self.layers, self._git = layers, git
         self.policy_digest = _sha256(ascii(sorted(layers.digests.items())))
         return setting
 
+    def _tree_ceilings(self) -> dict[str, str]:
+        """People run git in a tree's folder on the host, and no stage holds back a write to a tree."""
+        writable = [tree.at for tree in self.bounds.trees if tree.writable]
+        rules = [(f"{at}/**/.git", "git on the host would run what is written there") for at in writable]
+        if self.stage:
+            rules += ((at, "a write to a tree is not staged, and takes effect at once") for at in writable)
+        name, listed = "file trees", ", ".join(f'{{match = {json.dumps(m)}, reason = "{why}"}}' for m, why in rules)
+        while name in self.bounds.ceilings:
+            name += "'"
+        return {name: f"write.ask = [{listed}]\n"} if rules else {}
+
     def _held_to_earlier(self, authority: Authority) -> Authority:
-        for texts in self._earlier:
+        for texts in self.earlier:
             grants = [parse_file(text, Path(name + _THEN)) for name, text in texts["grants"].items()]
             ceilings = [parse_file(text, Path(name + _THEN), ceiling=True) for name, text in texts["ceilings"].items()]
             authority = authority.narrow(derive(authority.facts, grants, ceilings))
@@ -209,9 +262,17 @@ class Governance:
             each for each in controls if each in first or not ("/worktrees/" in each or each.endswith("/.git"))
         )
 
+    def _is_held_from_writing(self, authority: Authority) -> bool:
+        """Such a session could otherwise leave a start-up file in the home, for one with more rights to run."""
+        if self.bounds.read_only or not self.bounds.ceilings:
+            return self.bounds.read_only
+        return authority.judge_path("write", self.workspace, self.workspace, str).verdict == "deny"
+
     def _furnish(self, authority: Authority, grants: Sequence[Policy], devices: Devices, git_identity: str) -> Setting:
+        self.scratch.choose_home(lasting=not self._is_held_from_writing(authority))
         overlaid: dict[str, Callable[[str], str]] = {self.workspace: self.stage.locate} if self.stage else {}
         overlaid |= {at: kept_at(at, outside) for at, outside in self.scratch.private.items() if at != self.workspace}
+        overlaid |= {tree.at: kept_at(tree.at, tree.folder) for tree in self.bounds.trees}
         port = furnishings.proxy_port(authority.loopback_ports())
         own_trust = bool(authority.credentials or self._environ.get("SSL_CERT_FILE"))
         # Every JVM announces its options on standard error, so they are set only where it could use them.
@@ -245,6 +306,14 @@ class Governance:
             proxy_port=port,
             stage=self.stage,
         )
+
+
+def _with_ceilings(layers: Layers, texts: Mapping[str, str]) -> Layers:
+    return layers._replace(
+        ceilings=(*layers.ceilings, *(parse_file(text, Path(name), ceiling=True) for name, text in texts.items())),
+        digests={**layers.digests, **{name: _sha256(text) for name, text in texts.items()}},
+        texts={**layers.texts, **texts},
+    )
 
 
 def _reserve(folder: str) -> None:

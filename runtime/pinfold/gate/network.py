@@ -9,15 +9,17 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from pinfold.base.errors import PinfoldError
+from pinfold.base.errors import PinfoldError, ToolError
 from pinfold.base.redaction import Redactor, Stream
+from pinfold.base.supplied import Traits
 from pinfold.gate import wording
 from pinfold.gate.approvals import Approvals, Settled
 from pinfold.gate.credentials import Credentials
 from pinfold.gate.defence import Defence
 from pinfold.gate.judgement import Judgement
 from pinfold.gate.ledger import Ledger
-from pinfold.tools.call import Preview, ToolError, Touch
+from pinfold.gate.taint import Taint, let_through
+from pinfold.tools.call import Preview, Touch
 from pinfold_authority.verdicts import Decision, Verdict
 from pinfold_sandbox.egress.passage import Passage, Refused, Unreachable
 
@@ -44,12 +46,26 @@ class _Connection:
         return f"connect to {self._target}" + ", as often as the running call needs" * self._for_a_call
 
 
+def _gist(decision: Decision) -> Decision:
+    """An ask without its wording, which changes as more outside content comes in."""
+    return decision._replace(reason="")
+
+
 class Network:
     """The gatekeeper of one proxy: that of the session's sandboxes, or that of a single `web.fetch`."""
 
     def __init__(
-        self, ledger: Ledger, approvals: Approvals, credentials: Credentials, defence: Defence, redactor: Redactor
+        self,
+        ledger: Ledger,
+        approvals: Approvals,
+        credentials: Credentials,
+        defence: Defence,
+        redactor: Redactor,
+        taint: Taint,
     ) -> None:
+        self._taint = taint
+        self._swayed = False  # a call that was judged as tainted has run here
+        self._commands = False
         self._ledger = ledger
         self._approvals = approvals
         self._credentials = credentials
@@ -69,9 +85,11 @@ class Network:
         return Proxy(self, dict(os.environ), self._credentials.certificates)
 
     async def serve(self, client: socket.socket) -> None:
+        self._commands = True
         await self._proxy.serve(client)
 
     async def forward(self, client: socket.socket, host: str, port: int) -> None:
+        self._commands = True
         await self._proxy.forward(client, host, port)
 
     async def fetch(self, url: str, headers: Mapping[str, str], max_bytes: int) -> "Fetched":
@@ -83,8 +101,11 @@ class Network:
     @contextlib.contextmanager
     def during(self, call_id: str, settled: Settled) -> Iterator[None]:
         """Tie connections to a running call, and honour what was approved with it."""
+        if settled.judgement.tainted and not self._swayed:
+            self._swayed = True
+            self._answers.clear()
         self._calls.append(call_id)
-        self._answers.update((each, settled) for each in settled.judgement.asks if each.kind == "net")
+        self._answers.update((_gist(each), settled) for each in settled.judgement.asks if each.kind == "net")
         try:
             yield
         finally:
@@ -132,7 +153,11 @@ class Network:
             best = min((each.verdict.strictness for each in found), default=0)
             kept = [pair for pair in zip(addresses, found, strict=False) if pair[1].verdict.strictness == best]
             addresses[:] = (address for address, _ in kept)
-            return Judgement(setting, setting.view.resolve, [*by_name, *(decision for _, decision in kept)])
+            judgement = Judgement(setting, setting.view.resolve, [*by_name, *(decision for _, decision in kept)])
+            # A call was written before its own content came, so a clone's second connection is as good as its first.
+            if self._calls and not self._swayed:
+                return let_through(judgement, "the rule allows this, and the call began before any outside content")
+            return self._taint.weigh(judgement, Traits(), {})
 
         # Looking a name up sends it out, so even that waits for the verdict.
         try:
@@ -150,11 +175,22 @@ class Network:
         used = authority.credentials_for(host, port) if settled.runs else ()
         injections = self._credentials.injections(used)
         more = {"during": during, "addresses": addresses, "credentials": [each.secret for each in used]}
+        named = {"named": settled.judgement.named} if settled.judgement.tainted else {}
         await self._ledger.intent(
-            call_id, _Connection.name, arguments, decisions, settled.approvals, runs=settled.runs, **more
+            call_id,
+            _Connection.name,
+            arguments,
+            decisions,
+            settled.approvals,
+            runs=settled.runs,
+            tainted=settled.judgement.tainted,
+            **more,
+            **named,
         )
         if not settled.runs:
             raise Refused(wording.refused_connection(settled.judgement.decision, settled.refusal))
+        if self._commands and authority.brings_outside_content(host, port, addresses):
+            self._taint.take_in(f"a command's connection to {target}")
         started = time.monotonic()
 
         def done(sent: int, received: int, problem: str) -> None:
@@ -176,7 +212,7 @@ class Network:
         judgement = judge()
         if judgement.decision.verdict is not Verdict.ASK:
             return Settled(judgement, earlier.approvals if earlier else ())
-        if earlier and set(judgement.asks) <= set(earlier.judgement.asks):
+        if earlier and {*map(_gist, judgement.asks)} <= {*map(_gist, earlier.judgement.asks)}:
             return earlier._replace(judgement=judgement)
         task = asyncio.current_task()
         assert task
@@ -184,12 +220,13 @@ class Network:
         try:
             async with self._turn:
                 judgement = judge()
-                if judgement.decision.verdict is Verdict.ASK and all(each in self._answers for each in judgement.asks):
-                    answers = [self._answers[each] for each in judgement.asks]
+                asks = [*map(_gist, judgement.asks)]
+                if judgement.decision.verdict is Verdict.ASK and all(each in self._answers for each in asks):
+                    answers = [self._answers[each] for each in asks]
                     return min(answers, key=lambda answer: answer.runs)._replace(judgement=judgement)
                 settled = await self._approvals.settle(_Connection(target, bool(self._calls)), call_id, judge)
                 if self._calls:
-                    self._answers.update((each, settled) for each in settled.judgement.asks)
+                    self._answers.update((_gist(each), settled) for each in settled.judgement.asks)
                 return settled
         finally:
             self._asking.discard(task)

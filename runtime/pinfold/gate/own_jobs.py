@@ -1,11 +1,11 @@
 """What the `job.*` tools act on: the jobs that one session made, and no others."""
 
 import asyncio
-import os
 import time
 from collections.abc import Mapping, Sequence
 
-from pinfold.base.errors import ConfigError
+from pinfold.base.errors import ConfigError, ToolError
+from pinfold.base.ids import new_id
 from pinfold.base.redaction import Redactor
 from pinfold.base.text import one_line
 from pinfold.gate.approvals import Settled
@@ -16,12 +16,16 @@ from pinfold.gate.stored_asks import draft
 from pinfold.settings.service_socket import nudge
 from pinfold.store.jobs import command_key, read_log
 from pinfold.store.work import LIVE, Item
-from pinfold.tools.call import ToolError
 from pinfold.tools.program import LoggedProgram
 
 MAX_LIVE = 32
 _TAIL = 20_000
 _POLL = 0.2
+
+
+def require_room(queue: Queue, session_id: str) -> None:
+    if sum(each.state in LIVE for each in queue.work.children(session_id)) >= MAX_LIVE:
+        raise ToolError(f"{MAX_LIVE} of this session's jobs have not ended; wait for one, or cancel one")
 
 
 class OwnJobs:
@@ -33,7 +37,7 @@ class OwnJobs:
         self._settled, self._can_ask = settled, can_ask
 
     def submit(self, line: str, needs: Mapping[str, Sequence[str]], seconds: float | None, repeatable: bool) -> str:
-        job_id, staged = os.urandom(6).hex(), self._governance.stage is not None
+        job_id, staged = new_id(), self._governance.stage is not None
         spec = spec_under(
             self._governance,
             budget={"seconds": seconds},
@@ -44,8 +48,7 @@ class OwnJobs:
             repeatable=repeatable,
         )
         with Queue(self._redactor) as queue, queue.database.transaction():
-            if sum(each.state in LIVE for each in queue.work.children(self._session)) >= MAX_LIVE:
-                raise ToolError(f"{MAX_LIVE} of this session's jobs have not ended; wait for one, or cancel one")
+            require_room(queue, self._session)
             queue.add(job_id, spec, self._session)
             self._hand_on_approval(queue, job_id, LoggedProgram(line, needs, len))
         asyncio.get_running_loop().run_in_executor(None, nudge)  # the service may be this very event loop

@@ -41,7 +41,7 @@ class Publisher:
     def _judge(self, port: int) -> Decision:
         """The user named this port, which answers any ask. Only a deny stands against it."""
         setting = self._ledger.setting()
-        decision = setting.authority.judge("tool", _TOOL, setting.view.resolve)[0]
+        decision = setting.authority.judge_tool(_TOOL, {"port": port})
         if decision.verdict is Verdict.DENY:
             return decision
         return Decision(Verdict.ALLOW, "--publish", "user", "the user published this port", "net", f"127.0.0.1:{port}")

@@ -15,6 +15,7 @@ from pinfold.settings.secrets import StoreRedactor
 from pinfold.store.database import Database
 from pinfold.store.jobs import Progress, Spec
 from pinfold.store.requests import Request, Requests
+from pinfold.store.sessions import descendants
 from pinfold.store.work import LIVE, Item, Lease, Stale, State, Work
 
 _TITLE_LENGTH = 200
@@ -27,7 +28,9 @@ def spec_under(governance: Governance, **rest: Any) -> Spec:
     spec = Spec(governance.workspace, [*map(str, governance.policies)], governance.policy_texts(), variables, **rest)
     redactor = Redactor.from_environment(governance.environ)
     values = {value.strip() for value in governance.environ.values()}
-    return spec._replace(secrets=sorted(each for each in values if spec.holds(each) and redactor.text(each) == MASK))
+    secrets = sorted(each for each in values if spec.holds(each) and redactor.text(each) == MASK)
+    charter = governance.bounds.charter
+    return spec._replace(secrets=secrets, charter=dict(charter) if charter else None, taint=list(governance.taint))
 
 
 class Queue:
@@ -61,6 +64,8 @@ class Queue:
 
     def add(self, job_id: str, spec: Spec, parent: str = "", needs: str = "") -> Item:
         what = {"prompt": spec.prompt} if spec.prompt else {"command": spec.line}
+        if address := (spec.charter or {}).get("address"):
+            what["agent"] = address
         fields = {"workspace": spec.workspace, "parent": parent or None, **what}
         self.record("job", {"session": job_id, "job": job_id, "state": "queued", **fields}, sync=True)
         title = self._redactor.text(spec.prompt or spec.line).strip()[:_TITLE_LENGTH]
@@ -84,7 +89,7 @@ class Queue:
         stored = None if progress is None else progress._asdict()
         item = self.work.move(item, state, self._redactor.text(reason), progress=stored, delay=delay)
         if state not in LIVE:
-            withdraw(self.requests, self.requests.open_in(item.id))
+            self.withdraw_requests(item.id)
         self._record_state(item)
         return item
 
@@ -98,6 +103,14 @@ class Queue:
                         self.cancel(child, f"the job that made it, {item.id}, was cancelled")
                 return item
         raise ConfigError(f"job {item.id} has ended already ({item.state}), so there is nothing to cancel")
+
+    def open_requests(self, session_id: str) -> list[Request]:
+        """The session's own, and its children's."""
+        family = (session_id, *descendants(self.database, session_id))
+        return [request for each in family for request in self.requests.open_in(each)]
+
+    def withdraw_requests(self, session_id: str) -> None:
+        withdraw(self.requests, self.open_requests(session_id))
 
     def answer(self, request: Request, approved: bool, person: str, reason: str, channel: str) -> None:
         with self.database.transaction():
@@ -117,7 +130,7 @@ class Queue:
             if not (request.is_overdue and self.requests.move(request, "expired")):
                 waiting.add(request.session)
         for item in parked:
-            if item.id not in waiting:
+            if waiting.isdisjoint((item.id, *descendants(self.database, item.id))):
                 with suppress(Stale):
                     self.move(item, "queued", "its request was answered, or has expired")
 

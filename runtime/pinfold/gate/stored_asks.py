@@ -1,18 +1,18 @@
 """Asks that are kept on disk: those that park a call, and those that a second person must answer."""
 
 import asyncio
-import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
-from datetime import UTC, datetime
 from typing import Any
 
 from pinfold.audit import witness_client
 from pinfold.base.calls import Parked
 from pinfold.base.errors import PinfoldError
+from pinfold.base.ids import new_id
 from pinfold.base.redaction import Redactor
 from pinfold.base.text import one_line, well_formed
+from pinfold.base.timestamps import timestamp
 from pinfold.gate.ledger import Approval
 from pinfold.gate.notifying import notify
 from pinfold.gate.questions import Question, Reply, said_no
@@ -20,15 +20,12 @@ from pinfold.gate.wording import describe
 from pinfold.settings.config import load_config
 from pinfold.store.database import Database
 from pinfold.store.requests import Request, Requests
+from pinfold.store.sessions import find_session
 from pinfold_sandbox.furnishings import account_name
 
 SCHEMA = "pinfold.request/v1"
 _POLL = 0.5
 _WAITING = Reply(None)
-
-
-def timestamp(moment: float) -> str:
-    return datetime.fromtimestamp(moment, UTC).isoformat(timespec="seconds")
 
 
 def draft(question: Question, session: str, workspace: str, call_id: str, redactor: Redactor) -> tuple[Any, float]:
@@ -37,20 +34,28 @@ def draft(question: Question, session: str, workspace: str, call_id: str, redact
     expires = now + load_config().approvals.expire_seconds
     body = {
         "schema": SCHEMA,
-        "id": os.urandom(6).hex(),
+        "id": new_id(),
         "user": account_name(),
         "session": session,
         "workspace": well_formed(workspace),
         "call": call_id,
         "tool": question.tool,
         "shown": well_formed(redactor.text(question.shown)),
-        "reasons": [redactor.text(describe(each)) for each in question.asks],
+        "reasons": [*_asked_by(session), *(redactor.text(describe(each)) for each in question.asks)],
         "groups": [question.group] if question.group else [],
         "fingerprint": question.fingerprint(session),
         "created": timestamp(now),
         "expires": timestamp(expires),
     }
     return body, expires
+
+
+def _asked_by(session: str) -> list[str]:
+    with suppress(PinfoldError):  # a session that has had no run is not stored
+        if (stored := find_session(session)).parent:
+            agent = (stored.charter or {}).get("agent")
+            return [f"asked by the child {session}{f' ({agent})' if agent else ''} of session {stored.parent}"]
+    return []
 
 
 def answer_record(request: Request, approved: bool, person: str, reason: str, channel: str) -> dict[str, Any]:

@@ -8,8 +8,8 @@ from typing import Any
 
 from pinfold.audit import witness_client, witness_place
 from pinfold.base.errors import ConfigError, PinfoldError
+from pinfold.base.timestamps import timestamp
 from pinfold.gate.queue import Queue
-from pinfold.gate.stored_asks import timestamp
 from pinfold.settings.service_socket import nudge
 from pinfold.store.database import UnknownId
 from pinfold.store.requests import Request

@@ -17,10 +17,11 @@ from pinfold.base.calls import Parked, Result, Ticket
 from pinfold.base.errors import ConfigError, PinfoldError
 from pinfold.base.messages import Event
 from pinfold.base.text import one_line
+from pinfold.gate.gate import Gate
 from pinfold.gate.governance import Governance
 from pinfold.gate.queue import Queue
-from pinfold.gate.stored_asks import withdraw
-from pinfold.jobs.models import open_chosen
+from pinfold.session.charter import decode_charter
+from pinfold.session.models import open_chosen
 from pinfold.session.session import Session, StrPath
 from pinfold.store.jobs import Log, Progress, Spec, command_key, decode_progress, decode_spec
 from pinfold.store.sessions import SessionStore
@@ -29,6 +30,7 @@ from pinfold.store.work import Item, Stale
 MAX_DEATHS = 10
 MAX_DELAY = 300
 _SAVE_SECONDS = 2
+_LONGEST_TEXT = 20_000
 _DRAINED = "its worker was stopped"
 
 # How an attempt ended, and why. Besides a job's states there are "error", which may be retried, and "cut".
@@ -61,18 +63,26 @@ def recover(queue: Queue, orphan: Item) -> Item:
     return conclude(queue, orphan, progress._replace(deaths=progress.deaths + 1), ("cut", "its worker died"))
 
 
-class _JobSession(Session):
-    def __init__(self, job_id: str, spec: Spec, attempt: "Attempt") -> None:
+class JobSession(Session):
+    def __init__(self, job_id: str, spec: Spec, attempt: "Attempt", entry: str = "job") -> None:
         self._spec, self._parks, self._supervisor = spec, spec.parks, attempt
-        self._one_call = spec.command is not None
+        self._one_call = spec.command is not None and not spec.workflow
+        self._given_charter = decode_charter(spec.charter).afresh(spec.workspace)
         options: dict[str, Any] = {"tools": spec.tools, "staged": spec.staged, "publish": spec.publish or ()}
-        super().__init__(spec.workspace, spec.policy_files, entry="job", **options)
+        super().__init__(spec.workspace, spec.policy_files, entry=entry, **options)
         self._id = job_id
+        if spec.delegated:
+            self._prompts = "agent"
+
+    def _begin(self, gate: Gate) -> None:
+        super()._begin(gate)
+        gate.taint.inherit(self._spec.taint or ())
 
     def _govern(self, workspace: StrPath, policies: Sequence[Path]) -> Governance:
         if os.path.realpath(workspace) != workspace:
             raise ConfigError(f"the workspace {workspace} has become a link to another folder; submit the job again")
-        return Governance(workspace, policies, environ=self._spec.variables, earlier=self._spec.policy_texts)
+        spec, bounds = self._spec, self._charter.bounds()
+        return Governance(workspace, policies, environ=spec.variables, earlier=spec.policy_texts, bounds=bounds)
 
     def limits(self) -> Budget:
         return capped(Budget()._replace(**self._spec.budget), self._gate.budget_caps())
@@ -99,7 +109,8 @@ class Attempt:
 
     @property
     def earlier(self) -> Spent:
-        return Spent(self._progress.turns, self._progress.tokens, self._progress.tool_calls, self._seconds)
+        progress = self._progress
+        return Spent(progress.turns, progress.tokens, progress.tool_calls, self._seconds, progress.cost)
 
     @property
     def _seconds(self) -> float:
@@ -107,7 +118,7 @@ class Attempt:
 
     def save(self, total: Spent) -> None:
         deaths = 0 if total.turns > self._progress.turns else self._progress.deaths
-        self._save(turns=total.turns, tokens=total.tokens, tool_calls=total.tool_calls, deaths=deaths)
+        self._save(turns=total.turns, tokens=total.tokens, tool_calls=total.tool_calls, cost=total.cost, deaths=deaths)
 
     def before_step(self) -> None:
         self._queue.work.require_current(self.job)
@@ -138,7 +149,7 @@ class Attempt:
         with suppress(Stale):
             return conclude(self._queue, self.job, self._progress._replace(seconds=self._seconds), ending)
         # It was cancelled, and may have asked since. No later attempt starts before this lease is released.
-        withdraw(self._queue.requests, self._queue.requests.open_in(self.job.id))
+        self._queue.withdraw_requests(self.job.id)
         return self._queue.work.get(self.job.id)
 
     def _save(self, **changes: Any) -> None:
@@ -148,18 +159,20 @@ class Attempt:
 
     async def _in_session(self) -> Ending:
         spec = decode_spec(self._queue.work.spec(self.job.id))
-        session = _JobSession(self.job.id, spec, self)
+        session = JobSession(self.job.id, spec, self)
         with closing(Log(self.job.id)) as log:
             try:
                 async with session:
                     if session.stage_id:
                         self._save(stage=session.stage_id)
+                    if spec.workflow:
+                        return await self._workflow(session, spec, log)
                     return await (self._command(session, log) if spec.command else self._agent(session, spec, log))
             finally:
                 if spec.staged:
                     self._progress = self._progress._replace(stage=session.stage_id)
 
-    async def _command(self, session: _JobSession, log: Log) -> Ending:
+    async def _command(self, session: JobSession, log: Log) -> Ending:
         def starting() -> None:
             self.before_step()
             self._save(starts=self._progress.starts + 1, under_way=True)
@@ -185,31 +198,46 @@ class Attempt:
         self._save(ending=[how, reason], under_way=False, exit_code=result.exit_code)
         return how, reason
 
-    async def _agent(self, session: _JobSession, spec: Spec, log: Log) -> Ending:
+    async def _workflow(self, session: JobSession, spec: Spec, log: Log) -> Ending:
+        """Its code is a command like any other: cut off, it runs again only when someone retries the job."""
+        from pinfold.workflows.as_job import run_as_job
+
+        self._save(starts=self._progress.starts + 1, under_way=True)
+        record = await run_as_job(session, spec, session.limits(), self, log)
+        how, reason = record["status"], record["reason"]
+        if how == "stopped":
+            waits = any(each.state == "pending" for each in self._queue.open_requests(self.job.id))
+            how, reason = "parked" if waits else "failed", f"the workflow stopped: {reason}"
+        self._save(ending=[how, reason], under_way=False, text=(record["presented"] or "")[:_LONGEST_TEXT])
+        return how, reason
+
+    async def _agent(self, session: JobSession, spec: Spec, log: Log) -> Ending:
         assert spec.model
         options = {name: value for name, value in spec.model.items() if name != "server"}
         options |= {"on_ask": "park"} if spec.parks else {}
         with SessionStore() as store:
-            history = store.entries(self.job.id)
+            history = store.entries_with(self.job.id, spec.model["model"])
         tools: dict[str, str] = {}
 
-        def on_event(event: Event) -> None:
+        def on_event(event: Event, who: str = "") -> None:
             data = event.data
             match event.kind:
-                case "start" if not history:
+                case "child":
+                    on_event(Event(data["kind"], data["data"]), f"[{data['id']}] ")
+                case "start" if not (history or who):
                     with SessionStore() as store:
                         store.set_model_options(self.job.id, options)
                 case "call":
                     call = session.redact(f"{data['tool']} {json.dumps(data['arguments'], ensure_ascii=False)}")
-                    tools[data["id"]] = one_line(data["tool"][:80])
-                    log.line(f"call  {one_line(call[:500])}")
+                    tools[who + data["id"]] = one_line(data["tool"][:80])
+                    log.line(f"call  {who}{one_line(call[:500])}")
                 case "result":
-                    log.line(f"{data['verdict']:5} {tools.pop(data['id'])}: {_outcome(data)}")
+                    log.line(f"{data['verdict']:5} {who}{tools.pop(who + data['id'])}: {_outcome(data)}")
                 case "retry" | "warning":
-                    log.line(f"{event.kind}: {one_line(session.redact(data['text']))}")
+                    log.line(f"{event.kind}: {who}{one_line(session.redact(data['text']))}")
 
         budget = session.limits()
-        async with aclosing(open_chosen(spec.model)) as provider:
+        async with aclosing(open_chosen(session._governance, spec.model)) as provider:
             catch_up(provider, history)
             run = await session.run(
                 None if history else spec.prompt, provider=provider, budget=budget, on_event=on_event

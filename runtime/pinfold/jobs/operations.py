@@ -6,17 +6,21 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeGuard
 
-from pinfold.agent.budget import Budget, check_budget
+from pinfold.agent.budget import LIMITS, Budget, check_budget
 from pinfold.agent.defaults import configured_budget
 from pinfold.agent.loop import check_prompt
 from pinfold.base.errors import ConfigError
+from pinfold.base.ids import new_id
 from pinfold.base.redaction import SHORTEST
-from pinfold.gate.gate import known_tools
+from pinfold.base.timestamps import timestamp
+from pinfold.definitions.compiled import CompiledAgent
 from pinfold.gate.governance import Governance
 from pinfold.gate.queue import Queue, spec_under
-from pinfold.gate.stored_asks import timestamp
-from pinfold.jobs.models import choose_model
 from pinfold.providers.discovery import key_variables
+from pinfold.session.charter import described, draw_up
+from pinfold.session.entry_points import entry_ceiling
+from pinfold.session.equipment import choose_tools
+from pinfold.session.models import choose_model, model_of
 from pinfold.settings.locations import state_path
 from pinfold.settings.secrets import StoreRedactor
 from pinfold.settings.service_socket import nudge
@@ -27,30 +31,33 @@ from pinfold_sandbox.furnishings import account_name
 
 MAX_RETRIES = 100
 
-_TEXTS = ("workspace", "prompt", "provider", "base_url", "model", "on_ask")
+_TEXTS = ("workspace", "prompt", "provider", "base_url", "model", "on_ask", "agent", "mode")
 _LISTS = ("command", "policies", "tools", "read", "write", "net")
 _FLAGS = ("staged", "repeatable")
 _FIELDS = (*_TEXTS, *_LISTS, *_FLAGS, "budget", "retries", "publish", "environment")
-_AGENT_ONLY = ("provider", "base_url", "model", "tools")
+_AGENT_ONLY = ("provider", "base_url", "model", "tools", "agent")
 _COMMAND_ONLY = ("read", "write", "net", "repeatable")
 
 
-def submit(request: Mapping[str, Any], *, wake: bool = True) -> dict[str, Any]:
+def submit(request: Mapping[str, Any], *, wake: bool = True, entry: str = "job") -> dict[str, Any]:
     """Queue a job, and return it with `warnings`. The request needs `workspace`, and `prompt` or `command`.
 
-    `environment` stands in for this process's variables. Without `wake`, the service is not told.
+    `environment` stands in for this process's variables. Without `wake`, the service is not told. The job is held to
+    the profile of the entry point `entry`.
     """
     given = _checked(request)
     environ = given.get("environment", os.environ)
     redactor = StoreRedactor.from_environment({**os.environ, **environ})
-    governance = Governance(given["workspace"], [*map(Path, given.get("policies", ()))], environ=environ)
+    charter = draw_up(given["workspace"], given.get("agent"), given.get("mode")).under(entry_ceiling(entry).items())
+    policies = [*map(Path, given.get("policies", ()))]
+    governance = Governance(given["workspace"], policies, environ=environ, bounds=charter.bounds())
     is_agent, needs, warnings = "prompt" in given, "", []
     budget = (configured_budget() if is_agent else Budget(turns=None))._replace(**given.get("budget", {}))
     check_budget(budget)
     what: dict[str, Any]
     if is_agent:
         check_prompt(given["prompt"])
-        model, name, needs = choose_model(given.get("provider"), given.get("base_url"), given.get("model"))
+        model, name, needs = choose_model(governance, *model_of(charter, given))
         if refusal := governance.authority.provider_refusal(name, model["server"], model["model"]):
             raise ConfigError(refusal)
         if needs:
@@ -59,7 +66,7 @@ def submit(request: Mapping[str, Any], *, wake: bool = True) -> dict[str, Any]:
                 f"the key in {needs} is not stored, so only a `pinfold jobs work` that has it will take this job; "
                 f"for the service, use `pinfold secret set NAME` and set providers.{name}.key_secret"
             )
-        tools = known_tools(given["tools"]) if "tools" in given else None
+        tools, _ = choose_tools(given.get("tools"))
         what = {"prompt": redactor.text(given["prompt"]), "model": model, "tools": tools}
     else:
         what = {"command": given["command"], "needs": {kind: given.get(kind, []) for kind in ("read", "write", "net")}}
@@ -72,7 +79,7 @@ def submit(request: Mapping[str, Any], *, wake: bool = True) -> dict[str, Any]:
                 "use `pinfold secret set NAME` and a [[credential]] instead"
             )
     with Queue(redactor) as queue:
-        job = queue.add(os.urandom(6).hex(), spec, needs=needs)
+        job = queue.add(new_id(), spec, needs=needs)
     if (served := wake and nudge()) and (theirs := _state_of_service()) not in (None, str(state_path())):
         warnings.append(
             f"the service keeps its jobs in {theirs}, so it will not run this one, which is in {state_path()}; "
@@ -102,7 +109,7 @@ def show(job_id: str) -> dict[str, Any]:
     with Queue() as queue:
         job = queue.find(job_id)
         spec, progress = decode_spec(queue.work.spec(job.id)), decode_progress(job.progress)
-        waiting = [each.witness_id or each.id for each in queue.requests.open_in(job.id) if each.state == "pending"]
+        waiting = [each.witness_id or each.id for each in queue.open_requests(job.id) if each.state == "pending"]
     model, redact = spec.model or {}, StoreRedactor(spec.secrets or ()).text
     return {
         **summary(job),
@@ -113,11 +120,12 @@ def show(job_id: str) -> dict[str, Any]:
         **{
             name: getattr(spec, name) for name in ("tools", "policy_files", "budget", "staged", "retries", "repeatable")
         },
+        **described(spec.charter),
         "provider": model.get("provider"),
         "model": model.get("model"),
         "on_ask": "park" if spec.parks else "deny",
         "variables": sorted(spec.variables),
-        "spent": {name: round(getattr(progress, name), 3) for name in Budget._fields},
+        "spent": {name: round(getattr(progress, name), 6 if name == "cost" else 3) for name in LIMITS},
         "approvals": waiting,
         "text": progress.text,
         "stage": progress.stage,
@@ -192,7 +200,8 @@ def _checked(request: Mapping[str, Any]) -> dict[str, Any]:
 
     for name, value in given.items():
         require(name in _FIELDS, f"it has no field {name!r}; there are: {', '.join(_FIELDS)}")
-        require(name not in _TEXTS or name == "prompt" or _is_word(value), f"{name} must be text")
+        checked_later = name == "prompt" or (name == "agent" and isinstance(value, CompiledAgent))
+        require(name not in _TEXTS or checked_later or _is_word(value), f"{name} must be text")
         require(name not in _LISTS or (_is_list(value) and all(map(_is_word, value))), f"{name} must list text")
         require(name not in _FLAGS or isinstance(value, bool), f"{name} must be true or false")
     require("workspace" in given, "it needs a workspace")
@@ -201,9 +210,7 @@ def _checked(request: Mapping[str, Any]) -> dict[str, Any]:
     retries, ports, budget = given.get("retries", 0), given.get("publish", []), given.get("budget", {})
     require(type(retries) is int and 0 <= retries <= MAX_RETRIES, f"retries must be from 0 to {MAX_RETRIES}")
     require(_is_list(ports) and all(type(p) is int and 0 < p < 65536 for p in ports), "publish must list ports")
-    require(
-        isinstance(budget, dict) and budget.keys() <= {*Budget._fields}, f"budget takes {', '.join(Budget._fields)}"
-    )
+    require(isinstance(budget, dict) and budget.keys() <= {*LIMITS}, f"budget takes {', '.join(LIMITS)}")
     variables = given.get("environment", {})
     require(isinstance(variables, dict) and all(map(_is_word, [*variables, *variables.values()])), "bad environment")
     if "command" in given:

@@ -2,7 +2,9 @@
 
 import os
 import re
-from typing import NamedTuple
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from pinfold.base.errors import ConfigError
 from pinfold.providers.endpoint import SERVERS_CHOICE, Endpoint, api_root, is_loopback
@@ -11,26 +13,31 @@ from pinfold.providers.scripted import ScriptedProvider
 from pinfold.settings.config import BASE_URL, Config, ProviderConfig, config_path, load_config, suggestion
 from pinfold.settings.secrets import load_secrets
 
+if TYPE_CHECKING:
+    from pinfold.settings.plugins import Plugin
+
+_Path = str | os.PathLike[str]
+
 
 class _Maker(NamedTuple):
     url: str
     url_variable: str
     key_variables: tuple[str, ...]
-    model: str
+    model: str  # one that the oldest genai-prices we accept has a price for, or a cost budget would refuse it
 
 
-_MAKERS = {
+MAKERS = {
     "anthropic": _Maker(
         "https://api.anthropic.com/v1",
         "ANTHROPIC_BASE_URL",
         ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
-        "claude-sonnet-5-6",
+        "claude-sonnet-5-5",
     ),
     "openai": _Maker("https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",), "gpt-6.2-sol"),
 }
 _OTHER_SERVICES = ("AZURE_OPENAI", "DEEPSEEK", "GEMINI", "GOOGLE", "GROQ", "MISTRAL", "OPENROUTER", "TOGETHER", "XAI")
 _USUAL_KEYS = frozenset(
-    [name for maker in _MAKERS.values() for name in maker.key_variables]
+    [name for maker in MAKERS.values() for name in maker.key_variables]
     + [f"{service}_API_KEY" for service in _OTHER_SERVICES]
 )
 
@@ -47,19 +54,45 @@ class _EndpointWithSecret(Endpoint):
         return f"store {'the right key' if self.key else 'it'} by running `pinfold secret set {name}`"
 
 
-def open_provider(name: str | None, base_url: str | None, model: str | None) -> Provider:
-    """Arguments are the flags as given. Nothing is sent until the first `reply`."""
+def open_provider(
+    name: str | None,
+    base_url: str | None,
+    model: str | None,
+    *,
+    workspace: _Path = ".",
+    policy: _Path | Iterable[_Path] | None = None,
+) -> Provider:
+    """Arguments are the flags as given. Nothing is sent until the first `reply`.
+
+    `workspace` and `policy` are as for a session, and decide whether a plug-in's provider may be loaded.
+    """
     config = load_config()
     if name == "scripted" or (not name and not base_url and config.provider == "scripted"):
         script = model or (config.model if config.provider == "scripted" else None)
         if not script:
             raise ConfigError("the scripted provider needs a script; pass --model FILE")
         return ScriptedProvider.from_file(script)
+    if found := plugins_behind(config, name, base_url):
+        from pinfold.providers.plugins import open_plugin
+
+        policies = [Path(each) for each in ([policy] if isinstance(policy, str | os.PathLike) else policy or ())]
+        model = model or (config.model if config.provider == found[0].name else None)
+        return open_plugin(found, base_url, model, workspace, policies)
     endpoint = find_endpoint(config, name, base_url, model)
     require_key(endpoint)
     from pinfold.providers.remote import RemoteProvider  # httpx is slow to import
 
     return RemoteProvider(endpoint)
+
+
+def plugins_behind(config: Config, name: str | None, base_url: str | None) -> "list[Plugin]":
+    """The installed plug-ins that offer the provider which these flags choose. None of them is imported."""
+    chosen = name or (None if base_url else config.provider)
+    if not chosen or chosen in ("scripted", *provider_names(config)):
+        return []
+    from pinfold.providers.plugins import provider_plugins
+
+    return provider_plugins(chosen)
 
 
 def key_variables() -> set[str]:
@@ -68,7 +101,7 @@ def key_variables() -> set[str]:
 
 
 def provider_names(config: Config) -> list[str]:
-    return list(dict.fromkeys([*config.providers, *_MAKERS]))
+    return list(dict.fromkeys([*config.providers, *MAKERS]))
 
 
 def default_name(config: Config) -> str | None:
@@ -77,8 +110,8 @@ def default_name(config: Config) -> str | None:
         return config.provider
     if config.providers:  # among several, guessing could send private code to the wrong company
         return next(iter(config.providers)) if len(config.providers) == 1 else None
-    by_key = [name for name, maker in _MAKERS.items() if any(map(_variable, maker.key_variables))]
-    by_url = [name for name, maker in _MAKERS.items() if _variable(maker.url_variable)]
+    by_key = [name for name, maker in MAKERS.items() if any(map(_variable, maker.key_variables))]
+    by_url = [name for name, maker in MAKERS.items() if _variable(maker.url_variable)]
     return next(iter(by_url or by_key), None)
 
 
@@ -88,18 +121,20 @@ def find_endpoint(config: Config, name: str | None, base_url: str | None, model:
     if not chosen:
         raise ConfigError(_nothing_found(config))
     if chosen not in provider_names(config):
+        if plugins_behind(config, chosen, None):
+            raise ConfigError(f"the provider {chosen} is a plug-in's, which cannot be scanned; try `pinfold exec`")
         raise ConfigError(f"there is no provider named {chosen}; {suggestion(chosen, provider_names(config))}")
     if base_url and not BASE_URL.accepts(base_url):
         raise ConfigError(f"--base-url must be {BASE_URL.wanted}")
     settings = config.providers.get(chosen, ProviderConfig())
-    if base_url and chosen in _MAKERS:
+    if base_url and chosen in MAKERS:
         # Here the name says only which protocol: no key or setting is borrowed from some other server.
-        configured = settings.base_url or _MAKERS[chosen].url
+        configured = settings.base_url or MAKERS[chosen].url
         if api_root(chosen, base_url) != api_root(chosen, configured):
             settings = ProviderConfig()
-    protocol = settings.protocol or (chosen if chosen in _MAKERS else "openai")
-    maker = _MAKERS[protocol]
-    if not (base_url or settings.base_url or settings.protocol or chosen in _MAKERS):
+    protocol = settings.protocol or (chosen if chosen in MAKERS else "openai")
+    maker = MAKERS[protocol]
+    if not (base_url or settings.base_url or settings.protocol or chosen in MAKERS):
         raise ConfigError(f"the provider {chosen} has no URL; run `pinfold config set providers.{chosen}.base_url URL`")
     _check_reasoning(chosen, protocol, settings)
 
@@ -147,7 +182,7 @@ def _nothing_found(config: Config) -> str:
             "pass --provider NAME, or run `pinfold config set provider NAME`"
         )
     return (
-        "no model is configured; set ANTHROPIC_API_KEY or OPENAI_API_KEY, "
+        "no model is configured; run `pinfold onboard`, set ANTHROPIC_API_KEY or OPENAI_API_KEY, "
         f"pass --base-url URL --model NAME for a local server, or add a provider to {config_path()}"
     )
 

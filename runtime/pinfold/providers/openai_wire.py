@@ -97,6 +97,9 @@ class _Call:
     unknown: Json = field(default_factory=dict)
 
     def is_whole(self) -> bool:
+        # Some servers have this asked after every piece, so most answers must come without reading all the pieces.
+        if self.arguments[-1].rstrip()[-1:] not in ("}", ""):
+            return False
         text = "".join(self.arguments)
         try:
             return not text.strip() or isinstance(json.loads(text), dict)

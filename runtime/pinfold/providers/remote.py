@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from pinfold.base.calls import ToolSpec
 from pinfold.base.errors import ConfigError, ProviderError
 from pinfold.base.messages import Event, Message, ModelMessage, Reply
-from pinfold.providers import call_ids, failures, wire
+from pinfold.providers import call_ids, catalogue, failures, wire
 from pinfold.providers.anthropic_wire import AnthropicWire
 from pinfold.providers.connection import Connection
 from pinfold.providers.dropped_context import DroppedContext
@@ -43,11 +43,20 @@ class RemoteProvider:
         self._dropped = DroppedContext()
         self._reached = False
         self._stale: set[str] = set()  # opaque fields that the server no longer takes
+        self._window = endpoint.settings.context_window
         self.name = endpoint.name
-        self.context_window = endpoint.settings.context_window or self._wire.usual_window
         # Redacting a placeholder such as "test" would garble every tool's output.
         self.secrets: tuple[str, ...] = (endpoint.key,) if len(endpoint.key) >= 8 else ()
         self.use(endpoint.model)
+
+    @property
+    def context_window(self) -> int:
+        """Looked up on first need, since the catalogue is slow to load."""
+        return self._window or catalogue.window_of(self.base_url, self.model) or self._wire.usual_window
+
+    @context_window.setter
+    def context_window(self, tokens: int) -> None:
+        self._window = tokens
 
     def use(self, model: str) -> None:
         self.model = model

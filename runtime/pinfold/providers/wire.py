@@ -54,9 +54,12 @@ class Wire(Protocol):
         ...
 
 
+_compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
 def to_json(value: object) -> str:
     """Write JSON that encodes as UTF-8. Servers refuse a lone surrogate even when it is escaped, so it is spelt out."""
-    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    text = _compact(value)
     try:
         text.encode()
     except UnicodeEncodeError:

@@ -1,9 +1,10 @@
-"""`config.toml`, the user's laid over the host's: which model to use, and default budgets. It grants no rights."""
+"""`config.toml`, the user's laid over the host's: models, their prices, and default budgets. It grants no rights."""
 
 import re
 import tomllib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -42,8 +43,9 @@ class Config(NamedTuple):
     provider: str | None
     model: str | None
     providers: dict[str, ProviderConfig]
-    budget: dict[str, float]  # any of turns, tokens, tool_calls and seconds
+    budget: dict[str, float]  # any of turns, tokens, tool_calls, seconds and cost
     approvals: ApprovalsConfig = ApprovalsConfig()
+    prices: Mapping[str, dict[str, float]] = MappingProxyType({})  # by model: dollars per million tokens of each kind
 
 
 class Setting(NamedTuple):
@@ -78,18 +80,23 @@ def _is_argv(value: object) -> bool:
 
 
 _SECONDS = Setting("a number of seconds above 0", lambda value: type(value) in (int, float) and 0 < value < 1e9, True)
+_COST = _SECONDS._replace(wanted="a number of US dollars above 0")
+_RATE = Setting(
+    "a number of US dollars per million tokens", lambda value: type(value) in (int, float) and 0 <= value < 1e9, True
+)
 _NAME = _text("a name of letters, digits, - and _", lambda text: re.fullmatch(r"[\w-]+", text, re.ASCII))
 _MODEL = _text("a model's name", lambda text: text.strip() and text.isprintable())
 BASE_URL = _text("an http:// or https:// URL with no password or query", is_base_url)
 
-_ANY_NAME = "*"
+_ANY_NAME, _ANY_MODEL = "*", "**"
 _SCHEMA: dict[str, Any] = {
     "version": Setting(
         f"{VERSION} (a higher one needs a newer Pinfold)", lambda value: type(value) is int and value == VERSION, True
     ),
     "provider": _NAME,
     "model": _MODEL,
-    "budget": {"turns": _whole(1), "tokens": _whole(1), "tool_calls": _whole(1), "seconds": _SECONDS},
+    "budget": {"turns": _whole(1), "tokens": _whole(1), "tool_calls": _whole(1), "seconds": _SECONDS, "cost": _COST},
+    "prices": {_ANY_MODEL: {"input": _RATE, "output": _RATE, "cached": _RATE}},
     "approvals": {
         "notify": Setting('a list of an absolute program and its arguments, such as ["/usr/bin/logger"]', _is_argv),
         "expire_seconds": _SECONDS,
@@ -144,7 +151,8 @@ def load_config() -> Config:
     model = user.model or (host.model if user.provider in (None, host.provider) else None)
     approvals = host.approvals._replace(**tomllib.loads(config_text()).get("approvals", {}))
     providers, budget = host.providers | user.providers, host.budget | user.budget
-    return Config(user.provider or host.provider, model, providers, budget, _frozen(approvals))
+    prices = {**host.prices, **user.prices}
+    return Config(user.provider or host.provider, model, providers, budget, _frozen(approvals), prices)
 
 
 def _frozen(approvals: ApprovalsConfig) -> ApprovalsConfig:
@@ -169,7 +177,17 @@ def parse_config(text: str, path: Path | None = None) -> Config:
         raise ConfigError(f"{path}:{_line(text, fault.key)}: {fault}") from None
     providers = {name: ProviderConfig(**table) for name, table in data.get("providers", {}).items()}
     approvals = _frozen(ApprovalsConfig(**data.get("approvals", {})))
-    return Config(data.get("provider"), data.get("model"), providers, data.get("budget", {}), approvals)
+    budget, prices = data.get("budget", {}), data.get("prices", {})
+    return Config(data.get("provider"), data.get("model"), providers, budget, approvals, prices)
+
+
+def split_key(key: str) -> tuple[str, ...]:
+    """A model's name may hold dots, so under `prices` all before the kind of token is one name."""
+    table, *rest = key.split(".")
+    if table != "prices" or not rest:
+        return (table, *rest)
+    kind = [rest.pop()] if len(rest) > 1 and rest[-1] in _SCHEMA["prices"][_ANY_MODEL] else []
+    return (table, ".".join(rest).strip('"'), *kind)
 
 
 def setting(key: tuple[str, ...]) -> Setting | None:
@@ -193,6 +211,10 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 
 def _child(schema: dict[str, Any], key: tuple[str, ...]) -> Any:
     name = key[-1]
+    if _ANY_MODEL in schema:
+        if not _MODEL.accepts(name):
+            raise _Fault(key, f"a table under prices needs {_MODEL.wanted}; rename {name!r}")
+        return schema[_ANY_MODEL]
     if _ANY_NAME in schema:
         if not _NAME.accepts(name) or name == "scripted":
             raise _Fault(key, f"a provider needs {_NAME.wanted}, other than scripted; rename {name!r}")
@@ -201,6 +223,8 @@ def _child(schema: dict[str, Any], key: tuple[str, ...]) -> Any:
         return schema[name]
     if name in ("key", "api_key", "token"):
         hint = "keep the key in an environment variable or the secret store, and name it in key_variable or key_secret"
+    elif key[0] == "prices":
+        hint = 'use input, output and cached, and put a name that has dots in quotes: [prices."model-1.5"]'
     else:
         hint = suggestion(name, schema)
     raise _Fault(key, f"unknown key {'.'.join(key)}; {hint}")

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import stat
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
@@ -120,8 +121,10 @@ def require_root_alone(file: Path, file_status: os.stat_result) -> None:
 
 
 def _stamp(path: Path) -> _Stamp:
+    is_link = False
     try:
-        status = os.stat(path)
+        if is_link := stat.S_ISLNK((status := os.lstat(path)).st_mode):
+            status = os.stat(path)
     except OSError as error:
-        return (error.errno or 0, os.path.islink(path))
+        return (error.errno or 0, is_link)
     return (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)

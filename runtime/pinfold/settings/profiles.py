@@ -86,7 +86,7 @@ _AGENTS = {
 PROFILES = tuple(_AGENTS)
 
 
-def _server(url: str) -> tuple[str, Endpoint]:
+def checked_server(url: str) -> tuple[str, Endpoint]:
     """The URL as the agent is to use it, and where it leads. Raises ValueError, which never quotes a password."""
     try:
         parts = urlsplit(url)
@@ -117,7 +117,7 @@ def load_profile(name: str, environ: Mapping[str, str], secrets: Mapping[str, st
             f"or set {key_variable}"
         )
     try:
-        url, endpoint = _server(environ.get(url_variable, "").strip() or agent.url)
+        url, endpoint = checked_server(environ.get(url_variable, "").strip() or agent.url)
     except ValueError as error:
         raise ConfigError(f"{url_variable} cannot be used: {error}") from None
     # Codex fetches announcements at each start, with no switch. A question about that would take over its screen.

@@ -1,7 +1,5 @@
 """Turn an approval, or a choice of presets, into lasting allow rules in the user's policy file."""
 
-import fcntl
-import json
 import os
 import stat
 from collections.abc import Iterable
@@ -9,6 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pinfold.base.errors import ConfigError
+from pinfold.base.folders import changing
+from pinfold.base.saving import save_whole
+from pinfold.base.toml_strings import toml_string
 from pinfold.settings.policy_files import Layers, is_absent, parse_file
 from pinfold.settings.toml_files import MAX_BYTES, decode, read_bytes
 from pinfold_authority.authority import Authority
@@ -76,24 +77,16 @@ def _narrowest_rule(decision: Decision) -> Rule:
 
 
 def _entry(rule: Rule) -> str:
-    def quote(text: str) -> str:
-        return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
-
-    approval = f", approval = {quote(rule.approval)}" if rule.approval else ""
-    return f"{{ match = {quote(rule.match)}{approval} }}"
+    approval = f", approval = {toml_string(rule.approval)}" if rule.approval else ""
+    return f"{{ match = {toml_string(rule.match)}{approval} }}"
 
 
 def _save(named: Path, rules: list[Rule]) -> None:
     try:
         named.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         file = Path(os.path.realpath(named))  # a link into a dotfiles repository stays a link
-        folder = os.open(file.parent, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            fcntl.flock(folder, fcntl.LOCK_EX)  # the folder, since the file is about to be replaced
+        with changing(file.parent):
             _update(file, rules)
-            os.fsync(folder)
-        finally:
-            os.close(folder)
     except OSError as error:
         raise ConfigError(f"cannot save the rule in {named}: {error.strerror}; add it by hand") from None
 
@@ -116,7 +109,7 @@ def _update(file: Path, rules: list[Rule]) -> None:
     same_otherwise = after._replace(rules=()) == before._replace(rules=())
     if len(updated) > MAX_BYTES or not same_otherwise or set(after.rules) != {*before.rules, *added}:
         raise ConfigError(f"cannot add the rule to {file} without disturbing the rest; add it by hand")
-    _replace(file, updated, mode)
+    save_whole(file, updated, mode)
 
 
 def _with_rules(text: str, rules: list[Rule]) -> str:
@@ -138,19 +131,3 @@ def _with_rules(text: str, rules: list[Rule]) -> str:
             table["allow"] = tomlkit.array(f"[\n    {_entry(rule)},\n]")
         text = tomlkit.dumps(document)
     return text
-
-
-def _replace(file: Path, content: bytes, mode: int) -> None:
-    import tempfile
-
-    descriptor, draft = tempfile.mkstemp(dir=file.parent, prefix=f".{file.name}.")
-    try:
-        with open(descriptor, "wb") as stream:
-            stream.write(content)
-            stream.flush()
-            os.fchmod(descriptor, mode)
-            os.fsync(descriptor)
-        os.replace(draft, file)
-    except BaseException:
-        Path(draft).unlink(missing_ok=True)
-        raise

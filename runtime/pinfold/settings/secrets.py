@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pinfold.base.errors import ConfigError
+from pinfold.base.folders import sync_folder
 from pinfold.base.redaction import SHORTEST, Redactor
 from pinfold.settings.locations import state_dir, state_path
 from pinfold_authority.credentials import SECRET_NAME, SECRET_NAME_WANTED
@@ -163,7 +164,7 @@ def rotate_key() -> tuple[int, Path]:
         _finish_rotation(rotated)
         if given:
             (folder / _KEY).unlink(missing_ok=True)
-            _sync(folder)
+            sync_folder(folder)
         return len(entries), given.path if given else folder / _KEY
 
 
@@ -172,7 +173,7 @@ def _finish_rotation(store: Store) -> None:
     key = _file_key(_NEXT_KEY)
     if key and key.id == store.key_id:
         os.replace(key.path, key.path.with_name(_KEY))
-        _sync(key.path.parent)
+        sync_folder(key.path.parent)
 
 
 def _check_value(value: str) -> None:
@@ -265,15 +266,7 @@ def _write(path: Path, content: bytes) -> None:
         stream.flush()
         os.fsync(stream.fileno())
     os.replace(draft, path)
-    _sync(path.parent)
-
-
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    sync_folder(path.parent)
 
 
 def _open_all(store: Store) -> dict[str, str]:

@@ -4,7 +4,8 @@ import fcntl
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 
 from pinfold.base.errors import ConfigError, PinfoldError
 from pinfold.base.filesystems import may_be_remote
@@ -13,6 +14,7 @@ from pinfold.settings.locations import state_dir
 from pinfold.store.migrations import MIGRATIONS
 
 _BUSY_SECONDS = 30
+_REMEDY = "check its permissions and the free disk space"
 
 
 class StoreError(PinfoldError):
@@ -21,6 +23,14 @@ class StoreError(PinfoldError):
 
 class UnknownId(ConfigError):
     """Nothing stored has this id."""
+
+
+def open_lock(path: Path) -> BinaryIO:
+    """One of the empty files by whose locks the store's users take turns."""
+    try:
+        return open(path, "ab")
+    except OSError as error:
+        raise StoreError(f"cannot use the store's lock {path}: {error.strerror}; {_REMEDY}") from None
 
 
 class Database:
@@ -72,7 +82,7 @@ class Database:
 
     def _prepare(self) -> None:
         # SQLite does not wait for its lock when it changes journal mode, so openers take turns.
-        with open(self.path.with_suffix(".lock"), "ab") as turn:
+        with open_lock(self.path.with_suffix(".lock")) as turn:
             fcntl.flock(turn, fcntl.LOCK_EX)
             version = self.query("PRAGMA user_version")[0][0]
             if version > len(MIGRATIONS):
@@ -98,5 +108,5 @@ class Database:
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
             if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
                 raise self.damaged(error) from None
-            remedy = "try again" if code == sqlite3.SQLITE_BUSY else "check its permissions and the free disk space"
+            remedy = "try again" if code == sqlite3.SQLITE_BUSY else _REMEDY
             raise StoreError(f"cannot use the store {self.path}: {error}; {remedy}") from None

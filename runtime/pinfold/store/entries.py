@@ -11,6 +11,12 @@ class Started(NamedTuple):
     call_id: str
 
 
+class Paused(NamedTuple):
+    """A call that had started waits for an answer. It keeps its own record, and goes on when it is made again."""
+
+    call_id: str
+
+
 class Notice(NamedTuple):
     """Something that Pinfold itself told the model."""
 
@@ -24,7 +30,7 @@ class Summary(NamedTuple):
     keep_from: int
 
 
-Entry = UserMessage | ModelMessage | ToolMessage | Started | Notice | Summary
+Entry = UserMessage | ModelMessage | ToolMessage | Started | Paused | Notice | Summary
 
 
 # Both directions spell out each key, so that renaming a field in the code cannot change the format.
@@ -39,6 +45,8 @@ def encode(entry: Entry) -> tuple[str, dict[str, Any]]:
             return "result", {"call_id": entry.call_id, "text": entry.text, "is_error": entry.is_error}
         case Started():
             return "started", {"call_id": entry.call_id}
+        case Paused():
+            return "paused", {"call_id": entry.call_id}
         case Notice():
             return "notice", {"text": entry.text}
         case Summary():
@@ -56,6 +64,8 @@ def decode(kind: str, body: dict[str, Any]) -> Entry:
             return ToolMessage(body["call_id"], body["text"], body["is_error"])
         case "started":
             return Started(body["call_id"])
+        case "paused":
+            return Paused(body["call_id"])
         case "notice":
             return Notice(body["text"])
         case "summary":

@@ -32,6 +32,10 @@ class Spec(NamedTuple):
     retries: int = 0
     repeatable: bool = False
     secrets: list[str] | None = None  # parts of the command that only its submitter's variables showed to be secret
+    charter: dict[str, Any] | None = None  # its agent, mode and ceilings
+    taint: list[str] | None = None  # the outside content that its submitter had taken in
+    delegated: bool = False  # an agent wrote the prompt
+    workflow: dict[str, Any] | None = None  # its file, and the event that started it; `command` is then only shown
 
     @property
     def line(self) -> str:
@@ -42,7 +46,9 @@ class Spec(NamedTuple):
         return any(text in word for word in ([self.command] if isinstance(self.command, str) else self.command or ()))
 
     def encode(self) -> dict[str, Any]:
-        return {"schema": SCHEMA, **self._asdict()}
+        # Left out where they say nothing, so that a service which is not upgraded yet still takes the job.
+        unused = [name for name in ("charter", "taint", "delegated", "workflow") if not getattr(self, name)]
+        return {"schema": SCHEMA, **{name: value for name, value in self._asdict().items() if name not in unused}}
 
 
 def decode_spec(stored: dict[str, Any]) -> Spec:
@@ -64,6 +70,7 @@ class Progress(NamedTuple):
     exit_code: int | None = None
     text: str = ""
     stage: str | None = None
+    cost: float = 0
 
 
 def decode_progress(stored: dict[str, Any]) -> Progress:

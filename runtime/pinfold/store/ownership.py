@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pinfold.base.errors import PinfoldError
 from pinfold.settings.locations import state_dir
+from pinfold.store.database import open_lock
 
 _TRIES = 10
 
@@ -21,7 +22,7 @@ def _lock_path(session_id: str) -> Path:
 def owning(session_id: str) -> Iterator[None]:
     path = _lock_path(session_id)
     for _ in range(_TRIES):  # `is_owned` holds the lock for an instant, and a leaving owner removes the file
-        with open(path, "ab") as file:
+        with open_lock(path) as file:
             held = False
             with suppress(BlockingIOError, FileNotFoundError):
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -30,7 +31,8 @@ def owning(session_id: str) -> Iterator[None]:
                 try:
                     yield
                 finally:
-                    path.unlink(missing_ok=True)
+                    with suppress(OSError):  # the lock goes with the descriptor, even on a disk turned read-only
+                        path.unlink()
                 return
         time.sleep(0.005)
     raise PinfoldError(f"session {session_id} is already running; wait for that run to end, or stop it")

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from pinfold.base.text import well_formed
@@ -19,6 +20,7 @@ MOVES: Mapping[State, tuple[State, ...]] = {
     "withdrawn": (),
 }
 
+_CLOCK_SLACK = 300  # seconds; a time server's corrections must expire nothing
 _SELECT = (
     "SELECT id, session, fingerprint, state, expires, witness_id, notified, claimed, call, person, reason, body "
     "FROM requests"
@@ -41,7 +43,9 @@ class Request(NamedTuple):
 
     @property
     def is_overdue(self) -> bool:
-        return time.time() >= self.expires
+        """Also when the clock has been set back to before the request, which would make it last that much longer."""
+        made = datetime.fromisoformat(self.body["created"]).timestamp()
+        return not made - _CLOCK_SLACK < time.time() < self.expires
 
 
 class Requests:

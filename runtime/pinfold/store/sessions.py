@@ -1,4 +1,4 @@
-"""Stored sessions. They say where authority is derived from (paths and a tool list), and never hold any."""
+"""Stored sessions. They say where authority is derived from and what narrows it, and never hold any."""
 
 import json
 import time
@@ -12,8 +12,8 @@ from pinfold.store.ownership import is_owned
 
 _TITLE_LENGTH = 200
 _SELECT = (
-    "SELECT id, status, created, updated, workspace, policy_files, tool_names, model_options, title, reason "
-    "FROM sessions"
+    "SELECT id, status, created, updated, workspace, policy_files, tool_names, model_options, title, reason, "
+    "charter, parent FROM sessions"
 )
 
 
@@ -28,6 +28,8 @@ class StoredSession(NamedTuple):
     model_options: dict[str, str]  # how the command line chose the model, and "on_ask" if it parks; never a key
     created: float
     updated: float
+    charter: dict[str, Any] | None = None  # its agent, mode and ceilings
+    parent: str = ""  # the session whose child it is
 
 
 class SessionStore:
@@ -36,6 +38,10 @@ class SessionStore:
     def __init__(self) -> None:
         self._database = Database()
 
+    @property
+    def database(self) -> Database:
+        return self._database
+
     def __enter__(self) -> Self:
         return self
 
@@ -43,15 +49,23 @@ class SessionStore:
         self._database.close()
 
     def begin_run(
-        self, session_id: str, workspace: str, policy_files: Sequence[str], tool_names: Sequence[str] | None
+        self,
+        session_id: str,
+        workspace: str,
+        policy_files: Sequence[str],
+        tool_names: Sequence[str] | None,
+        charter: Mapping[str, Any] | None = None,
+        parent: str = "",
     ) -> None:
         """Mark the session as running, and add it if it is new."""
         self._database.query(
-            "INSERT INTO sessions (id, workspace, policy_files, tool_names, created, updated) "
-            "VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET status = 'running', reason = '\"\"', "
-            "policy_files = excluded.policy_files, tool_names = excluded.tool_names, updated = excluded.updated",
+            "INSERT INTO sessions (id, parent, workspace, policy_files, tool_names, charter, created, updated) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET status = 'running', reason = '\"\"', "
+            "policy_files = excluded.policy_files, tool_names = excluded.tool_names, charter = excluded.charter, "
+            "updated = excluded.updated",
             session_id,
-            *map(json.dumps, (workspace, policy_files, tool_names)),
+            parent,
+            *map(json.dumps, (workspace, policy_files, tool_names, charter)),
             *[time.time()] * 2,
         )
 
@@ -63,6 +77,18 @@ class SessionStore:
             time.time(),
             session_id,
         )
+
+    def set_charter(self, session_id: str, charter: Mapping[str, Any] | None) -> None:
+        self._database.query("UPDATE sessions SET charter = ? WHERE id = ?", json.dumps(charter), session_id)
+
+    def has_history(self, session_id: str) -> bool:
+        return bool(self._database.query("SELECT 1 FROM entries WHERE session = ? LIMIT 1", session_id))
+
+    def entries_with(self, session_id: str, model: str) -> list[Entry]:
+        """The session's history, and after it those of the children that used this model too."""
+        children = descendants(self._database, session_id)
+        sharing = [each for each in children if self.model_options(each).get("model") == model]
+        return [entry for each in (session_id, *sharing) for entry in self.entries(each)]
 
     def model_options(self, session_id: str) -> dict[str, str]:
         rows = self._database.query(f"{_SELECT} WHERE id = ?", session_id)
@@ -103,11 +129,22 @@ class SessionStore:
         if status == "running" and not is_owned(session_id):
             status = "crashed"
         try:
-            workspace, policies, tools, options, title, reason = map(json.loads, row[4:])
+            workspace, policies, tools, options, title, reason, charter = map(json.loads, row[4:-1])
             policies, tools = tuple(policies), None if tools is None else tuple(tools)
         except (ValueError, TypeError):
             raise self._database.damaged(f"session {session_id} is unreadable") from None
-        return StoredSession(session_id, status, reason, title, workspace, policies, tools, options, created, updated)
+        return StoredSession(
+            session_id, status, reason, title, workspace, policies, tools, options, created, updated, charter, row[-1]
+        )
+
+
+def descendants(database: Database, session_id: str) -> list[str]:
+    rows = database.query(
+        "WITH RECURSIVE below (id) AS (SELECT id FROM sessions WHERE parent = ? "
+        "UNION SELECT sessions.id FROM sessions JOIN below ON sessions.parent = below.id) SELECT id FROM below",
+        session_id,
+    )
+    return [each for (each,) in rows]
 
 
 def find_session(prefix: str) -> StoredSession:

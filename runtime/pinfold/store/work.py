@@ -122,6 +122,28 @@ class Work:
                 item = self.move(self.get(item_id), "running")
             return Lease(item, held.pop_all().close)
 
+    def oldest(self, met: Sequence[str]) -> Item | None:
+        """The first queued item whose needs are among `met`, whatever its delay. One index probe for each need."""
+        first = "SELECT min(number) FROM work WHERE kind = ? AND state = 'queued' AND needs = ?"
+        numbers = [self._database.query(first, self._kind, needs)[0][0] for needs in met]
+        number = min(filter(None, numbers), default=None)
+        return None if number is None else self._select("number = ?", number)[0]
+
+    def lease(self, item: Item) -> Lease:
+        """Lease this queued item."""
+        with ExitStack() as held:
+            held.enter_context(owning(_lock(item.id)))
+            return Lease(self.move(item, "running"), held.pop_all().close)
+
+    def route(self, item: Item, needs: str) -> None:
+        """Change what a worker must have to take the item."""
+        with self._database.transaction():
+            self.require_current(item)
+            self._database.query("UPDATE work SET needs = ? WHERE id = ?", needs, item.id)
+
+    def any_in(self, state: State) -> bool:
+        return bool(self._database.query("SELECT 1 FROM work WHERE kind = ? AND state = ? LIMIT 1", self._kind, state))
+
     def orphans(self) -> list[Item]:
         """Running items whose holder is gone. One that ended as it was looked at is `Stale` to `move`."""
         return [item for item in self.items("running") if not is_held(item.id)]
@@ -163,6 +185,8 @@ def require_no_live_work(session_id: str) -> None:
     """An item's session has the item's id. Resumed by hand, it would escape the item's lease and limits."""
     with closing(Database()) as database:
         for kind, state in database.query("SELECT kind, state FROM work WHERE id = ?", session_id):
+            if state in LIVE and kind.startswith("task:"):
+                raise ConfigError(f"session {session_id} belongs to a crew's task that is {state}; run the crew again")
             if state in LIVE:
                 raise ConfigError(
                     f"session {session_id} belongs to a {kind} that is {state}; "

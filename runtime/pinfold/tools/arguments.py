@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
+from pinfold.base.supplied import Traits
 from pinfold.tools.call import Bench, Effect, Outcome, Preview, Touch
 from pinfold_authority.authority import Authority
 
@@ -38,6 +39,7 @@ class Tool(BaseModel):
 
     name: ClassVar[str]
     effect: ClassVar[Effect]
+    traits: ClassVar[Traits] = Traits()
 
     @classmethod
     def particulars(cls, authority: Authority) -> str | None:
@@ -48,8 +50,13 @@ class Tool(BaseModel):
         """Settle what the call means on this host, before it is shown or judged. Raises ValueError."""
         return self
 
+    @classmethod
+    def binds(cls) -> bool:
+        return cls.bind is not Tool.bind
+
     def arguments(self) -> dict[str, object]:
-        return {name: value for name, value in self.__dict__.items() if name in self.model_fields_set}
+        given = self.model_fields_set
+        return {name: value for name, value in self.__dict__.items() if name in given}
 
     def touches(self) -> Sequence[Touch]:
         return ()

@@ -1,6 +1,6 @@
 """A session's background commands."""
 
-from pinfold.tools.call import ToolError
+from pinfold.base.errors import ToolError
 from pinfold.tools.commands import FLOODED, with_note
 from pinfold.tools.output import Capture
 from pinfold_sandbox.sandbox import Process

@@ -1,8 +1,9 @@
 """What the gate needs of a validated call, and what it gives the call to work with."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
+from pinfold.base.supplied import ToolContext, Traits
 from pinfold_authority.authority import Authority
 from pinfold_authority.verdicts import Kind
 from pinfold_sandbox.sandbox import Sandbox
@@ -11,10 +12,6 @@ if TYPE_CHECKING:
     from pinfold.tools.background import Background
     from pinfold.tools.output import Outputs
     from pinfold_sandbox.egress.fetch import Fetched
-
-
-class ToolError(Exception):
-    """The call failed in an ordinary way. The message goes to whoever made it."""
 
 
 class Touch(NamedTuple):
@@ -61,6 +58,8 @@ class Bench(NamedTuple):
     background: "Background"
     fetch: "Callable[[str, Mapping[str, str], int], Awaitable[Fetched]]"  # one GET: its URL, headers and most bytes
     jobs: Callable[[], Jobs]
+    context: ToolContext
+    seen: dict[str, str]  # for the whole session: a digest of each shared file, as it was last read or written
     lent: Sandbox | None
 
     @property
@@ -87,8 +86,14 @@ Effect = Literal["none", "read", "write"]
 
 
 class Call(Protocol):
-    name: ClassVar[str]
-    effect: ClassVar[Effect]
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def effect(self) -> Effect: ...
+
+    @property
+    def traits(self) -> Traits: ...
 
     def arguments(self) -> dict[str, object]: ...
 
@@ -98,3 +103,9 @@ class Call(Protocol):
         """Exactly what will happen."""
 
     async def run(self, bench: Bench) -> Outcome: ...
+
+
+def tested_arguments(call: Call) -> dict[str, object]:
+    """What rules test: the arguments as given, and for a built-in tool the defaults of those left out."""
+    fields = {name: getattr(call, name) for name in getattr(type(call), "model_fields", ())}
+    return {**getattr(call, "implied", {}), **fields, **call.arguments()}

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from pinfold.base.calls import ToolSpec
-from pinfold.tools import files, finding, host, jobs, shell, web
+from pinfold.tools import browser, deps, files, finding, host, jobs, shell, web, web_search
 from pinfold.tools.arguments import Tool
 from pinfold_authority.authority import Authority
 
@@ -24,6 +24,10 @@ _ALL: tuple[type[Tool], ...] = (
     shell.ReadBackground,
     shell.StopBackground,
     web.Fetch,
+    web_search.Search,
+    deps.List,
+    deps.Read,
+    *browser.TOOLS,
     *jobs.TOOLS,
     *host.TOOLS,
 )
@@ -52,7 +56,11 @@ def spec(name: str) -> ToolSpec:
 def offer(names: Iterable[str], authority: Authority) -> list[ToolSpec]:
     """Leaves out a tool that has nothing to do on this host."""
     described = ((spec(name), TOOLS[name].particulars(authority)) for name in names)
-    return [each._replace(description=each.description + more) for each, more in described if more is not None]
+    return [
+        each._replace(description=each.description + more) if more else each
+        for each, more in described
+        if more is not None
+    ]
 
 
 def validate(name: str, arguments: Mapping[str, object]) -> Tool:
@@ -61,8 +69,12 @@ def validate(name: str, arguments: Mapping[str, object]) -> Tool:
     try:
         return tool.model_validate({key: value for key, value in arguments.items() if value is not None})
     except ValidationError as error:
-        faults = "; ".join(
-            f"{'.'.join(map(str, fault['loc']))[:80]}: {fault['msg'].removeprefix('Value error, ')}"
-            for fault in error.errors(include_input=False)[:5]
-        )
-        raise ValueError(f"{faults}. {name} takes: {', '.join(tool.model_fields) or 'no arguments'}") from None
+        raise misfit(name, tool.model_fields, error) from None
+
+
+def misfit(name: str, takes: Iterable[str], error: ValidationError) -> ValueError:
+    faults = "; ".join(
+        f"{'.'.join(map(str, fault['loc']))[:80]}: {fault['msg'].removeprefix('Value error, ')}"
+        for fault in error.errors(include_input=False)[:5]
+    )
+    return ValueError(f"{faults}. {name} takes: {', '.join(takes) or 'no arguments'}")

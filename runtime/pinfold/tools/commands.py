@@ -6,7 +6,8 @@ import os
 from collections.abc import Sequence
 from functools import lru_cache
 
-from pinfold.tools.call import Outcome, ToolError
+from pinfold.base.errors import ToolError
+from pinfold.tools.call import Outcome
 from pinfold.tools.output import MAX_PRINTED, Capture, Outputs
 from pinfold_sandbox.bubblewrap import find_program, writable_places
 from pinfold_sandbox.sandbox import Process, Sandbox

@@ -4,7 +4,7 @@ import codecs
 import difflib
 import re
 
-from pinfold.tools.call import ToolError
+from pinfold.base.errors import ToolError
 
 _NEWLINE = re.compile(r"\r?\n")
 _UTF16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}

@@ -5,16 +5,18 @@ import contextlib
 import errno
 import io
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from typing import BinaryIO
 
 from pydantic import Field
 
+from pinfold.base.errors import ToolError
 from pinfold.tools import editing
 from pinfold.tools.arguments import MAX_FILE, Text, Tool, Word
-from pinfold.tools.call import Bench, Outcome, Preview, ToolError, Touch
+from pinfold.tools.call import Bench, Outcome, Preview, Touch
 from pinfold.tools.commands import with_note
 from pinfold.tools.output import MAX_SHOWN
+from pinfold.trees import conflicts
 
 _MAX_SKIPPED = 256 << 20  # bytes that fs.read will pass over to reach an offset
 _QUICK = 1 << 20  # larger files are read off the event loop
@@ -43,6 +45,36 @@ class _OnFile(Tool):
         except ToolError as error:
             raise ToolError(f"{self.path}: {error}") from None
 
+    def _is_shared(self, bench: Bench) -> bool:
+        return conflicts.in_a_tree(bench.paths[self.path], bench.authority.facts.trees)
+
+    @contextlib.asynccontextmanager
+    async def _replacing(self, bench: Bench, flags: int) -> AsyncIterator[int]:
+        """Open the file. One in a tree is locked, and is as this session last saw it."""
+        path, shared = bench.paths[self.path], self._is_shared(bench)
+        known = shared and path in bench.seen
+        if shared and flags & os.O_WRONLY:
+            flags = os.O_RDWR if known else os.O_RDWR | os.O_CREAT
+        try:
+            fd = await bench.sandbox.open(path, flags)
+        except FileNotFoundError:
+            if not known:
+                raise
+            bench.seen.pop(path, None)
+            raise ToolError(
+                "conflict: it was deleted after this session read it; fs.write would now make it anew"
+            ) from None
+        try:
+            if shared:
+                await conflicts.claim(fd, bench.seen.get(path), MAX_FILE)
+            yield fd
+        finally:
+            os.close(fd)
+
+    def _saw(self, bench: Bench, content: bytes) -> None:
+        if self._is_shared(bench):
+            bench.seen[bench.paths[self.path]] = conflicts.digest(content)
+
 
 class Read(_OnFile):
     """Read a text file. A long one comes in parts: the result says where to go on."""
@@ -58,15 +90,31 @@ class Read(_OnFile):
 
     async def run(self, bench: Bench) -> Outcome:
         with self._reporting():
-            fd = await bench.sandbox.open(bench.paths[self.path], os.O_RDONLY)
-            size = os.fstat(fd).st_size
+            file, size = await self._open(bench)
             if size < _QUICK:
-                return Outcome(True, self._read(fd, size, bench))
-            return Outcome(True, await asyncio.to_thread(self._read, fd, size, bench))
+                return Outcome(True, self._read(file, size, bench))
+            return Outcome(True, await asyncio.to_thread(self._read, file, size, bench))
 
-    def _read(self, fd: int, size: int, bench: Bench) -> str:
+    async def _open(self, bench: Bench) -> tuple[BinaryIO, int]:
+        try:
+            fd = await bench.sandbox.open(bench.paths[self.path], os.O_RDONLY)
+        except FileNotFoundError:
+            bench.seen.pop(bench.paths[self.path], None)
+            raise
+        size = os.fstat(fd).st_size
+        if size > MAX_FILE or not self._is_shared(bench):
+            return open(fd, "rb"), size
+        # From a copy, so that what is shown and what a later write is compared with are the same bytes.
         with open(fd, "rb") as file:
-            start = os.pread(fd, 8192, 0)
+            await conflicts.wait_for_writers(fd)
+            content = file.read(MAX_FILE)
+        self._saw(bench, content)
+        return io.BytesIO(content), len(content)
+
+    def _read(self, file: BinaryIO, size: int, bench: Bench) -> str:
+        with file:
+            start = file.read(8192)
+            file.seek(0)
             if editing.is_binary(start):
                 raise ToolError(f"it is a binary file of {size:,} bytes")
             if not start:
@@ -82,7 +130,11 @@ class Read(_OnFile):
         data = file.read(2 * MAX_SHOWN)
         if not data:
             raise ToolError(f"offset {first} is past the end; the file has {skipped} lines")
-        lines = io.BytesIO(data.removeprefix(b"\xef\xbb\xbf")).readlines()
+        data = data.removeprefix(b"\xef\xbb\xbf")
+        if len(data) <= MAX_SHOWN and self.limit is None:
+            with contextlib.suppress(UnicodeDecodeError):  # else each line is decoded by itself
+                return data.decode()
+        lines = io.BytesIO(data).readlines()
         taken, room = 0, MAX_SHOWN
         while taken < min(len(lines), self.limit or len(lines)) and len(lines[taken]) <= room:
             room -= len(lines[taken])
@@ -153,8 +205,9 @@ class Write(_OnFile):
         with self._reporting():
             if self.path.endswith("/"):
                 raise ToolError("a file's name cannot end in a slash")
-            with open(await bench.sandbox.open(bench.paths[self.path], os.O_WRONLY | os.O_CREAT), "wb") as file:
-                _overwrite(file.fileno(), content)
+            async with self._replacing(bench, os.O_WRONLY | os.O_CREAT) as fd:
+                _overwrite(fd, content)
+                self._saw(bench, content)
         return Outcome(True, f"Wrote {len(content):,} bytes to {self.path}.")
 
 
@@ -187,9 +240,12 @@ class Edit(_OnFile):
             return f"{change}\n(this does not apply to the file as it is now)"
 
     async def run(self, bench: Bench) -> Outcome:
-        with self._reporting(), open(await bench.sandbox.open(bench.paths[self.path], os.O_RDWR), "rb") as file:
-            content, count = self._apply(file.read(MAX_FILE + 1))
-            _overwrite(file.fileno(), content)
+        with self._reporting():
+            async with self._replacing(bench, os.O_RDWR) as fd:
+                with open(fd, "rb", closefd=False) as file:
+                    content, count = self._apply(file.read(MAX_FILE + 1))
+                _overwrite(fd, content)
+                self._saw(bench, content)
         return Outcome(True, f"Edited {self.path} in {count} place{'s' * (count > 1)}.")
 
 
@@ -207,5 +263,13 @@ class Delete(_OnFile):
 
     async def run(self, bench: Bench) -> Outcome:
         with self._reporting():
-            await bench.sandbox.remove(bench.paths[self.path])
+            async with contextlib.AsyncExitStack() as held:
+                try:
+                    if self._is_shared(bench):
+                        await held.enter_async_context(self._replacing(bench, os.O_RDONLY))
+                except OSError as error:
+                    if error.errno not in (errno.EISDIR, errno.ELOOP, errno.ENODEV):  # these have no text to lose
+                        raise
+                await bench.sandbox.remove(bench.paths[self.path])
+                bench.seen.pop(bench.paths[self.path], None)
         return Outcome(True, f"Deleted {self.path}.")

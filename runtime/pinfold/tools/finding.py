@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
+from pinfold.base.errors import ToolError
 from pinfold.tools import commands
 from pinfold.tools.arguments import Tool, Word
-from pinfold.tools.call import Bench, Outcome, ToolError, Touch
+from pinfold.tools.call import Bench, Outcome, Touch
 from pinfold.tools.files import cause
 from pinfold_sandbox.places import WALKER
 

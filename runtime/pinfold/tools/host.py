@@ -12,9 +12,11 @@ from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field, PrivateAttr, StrictInt
 
+from pinfold.base.errors import ToolError
+from pinfold.base.supplied import Traits
 from pinfold.base.text import one_line
 from pinfold.tools.arguments import Tool, Word
-from pinfold.tools.call import Bench, Outcome, Preview, ToolError
+from pinfold.tools.call import Bench, Outcome, Preview
 from pinfold.tools.commands import FLOODED, TIMED_OUT, with_note
 from pinfold.tools.output import Capture
 from pinfold_authority.authority import Authority
@@ -73,6 +75,7 @@ class KillProcess(Tool):
 
     name = "process.kill"
     effect = "none"
+    traits = Traits(changes=True)
 
     pid: StrictInt = Field(gt=1, lt=1 << 22)
     signal: Literal["TERM", "INT", "HUP", "KILL"] = "TERM"
@@ -117,6 +120,7 @@ class HostExec(Tool):
 
     name = "host.exec"
     effect = "none"
+    traits = Traits(changes=True)
 
     command: str
     values: dict[str, Word | StrictInt] = Field({}, description="The command's arguments, by name.")

@@ -20,9 +20,9 @@ class Submit(Tool):
     command: Word = Field(min_length=1)
     timeout: float | None = Field(None, gt=0, description="Seconds; no limit by default.")
     repeatable: bool = Field(False, description="It is safe to run again if it is cut off.")
-    read: Paths = Field([], description="As for shell_exec.")
-    write: Paths = Field([], description="As for shell_exec.")
-    net: Paths = Field([], description="As for shell_exec.")
+    read: Paths = Field(description="As for shell_exec.")
+    write: Paths = Field(description="As for shell_exec.")
+    net: Paths = Field(description="As for shell_exec.")
 
     def touches(self) -> Sequence[Touch]:
         needs = asked_ahead(self.read, self.write, self.net)

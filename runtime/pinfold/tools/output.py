@@ -110,3 +110,19 @@ class Capture:
         cut += MAX_SHOWN - len(head) - len(tail)
         where = f"the whole output is in {OUTPUT}/{self._file}" if self._whole else "there was no room to keep them"
         return f"{head.decode(errors='replace')}\n[{cut:,} bytes cut here; {where}]\n{tail.decode(errors='replace')}"
+
+
+async def shown(outputs: Outputs, text: str) -> str:
+    """Pass text through what handles a command's output, so that it is redacted, cut and kept alike."""
+    capture = Capture(outputs, lambda: None)
+
+    def write() -> None:
+        with contextlib.suppress(BrokenPipeError), open(capture.writable, "wb") as pipe:
+            pipe.write(text.encode(errors="replace"))
+
+    try:
+        await asyncio.shield(asyncio.to_thread(write))  # it must run even if we are cancelled, to close the pipe
+        await capture.closed.wait()
+    finally:
+        capture.close()
+    return capture.take() + f"\n[all past the first {MAX_PRINTED >> 20} MiB was dropped]" * capture.flooded

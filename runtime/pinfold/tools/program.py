@@ -7,7 +7,9 @@ import shlex
 from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar
 
-from pinfold.tools.call import Bench, Effect, Outcome, Preview, ToolError, Touch, asked_ahead
+from pinfold.base.errors import ToolError
+from pinfold.base.supplied import Traits
+from pinfold.tools.call import Bench, Effect, Outcome, Preview, Touch, asked_ahead
 from pinfold.tools.commands import system_program
 from pinfold_sandbox.attach import run_attached
 
@@ -18,6 +20,8 @@ _DRAIN = 1  # seconds to read what is still in the pipe
 class Program:
     name: ClassVar[str] = "shell.exec"
     effect: ClassVar[Effect] = "write"
+    traits: ClassVar[Traits] = Traits()
+    implied: ClassVar[Mapping[str, object]] = {"background": False}  # for rules that test shell.exec's arguments
 
     def __init__(self, argv: Sequence[str], needs: Mapping[str, Sequence[str]]) -> None:
         """`needs` holds what it asks for ahead, under "read", "write" and "net"."""
@@ -57,6 +61,8 @@ class Program:
 
 class LoggedProgram(Program):
     """`command` is a program with its arguments, or a bash line. `log` gets its output as it comes, redacted."""
+
+    implied: ClassVar[Mapping[str, object]] = {}  # a job is in neither the foreground nor the background
 
     def __init__(
         self, command: Sequence[str] | str, needs: Mapping[str, Sequence[str]], log: Callable[[bytes], object]

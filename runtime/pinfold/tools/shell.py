@@ -7,13 +7,14 @@ from typing import Annotated
 
 from pydantic import Field
 
+from pinfold.base.errors import ToolError
 from pinfold.base.text import one_line
 from pinfold.tools import commands
 from pinfold.tools.arguments import Tool, Word
-from pinfold.tools.call import Bench, Outcome, Preview, ToolError, Touch, asked_ahead
+from pinfold.tools.call import Bench, Outcome, Preview, Touch, asked_ahead
 from pinfold_authority.shell_rules import analysis_of
 
-Paths = Annotated[list[Word], Field(max_length=32)]
+Paths = Annotated[list[Word], Field(default_factory=list, max_length=32)]
 
 
 class Exec(Tool):
@@ -27,9 +28,9 @@ class Exec(Tool):
     command: Word
     timeout: float = Field(120, gt=0, le=86_400, description="Seconds; 120 by default.")
     background: bool = Field(False, description="Return at once with an id, and let it run, as for a server.")
-    read: Paths = Field([], description="Closed paths that it needs to read. The user is asked.")
-    write: Paths = Field([], description="Closed paths that it needs to write; end a new folder's name with /.")
-    net: Paths = Field([], description="Hosts that it needs to reach, as host or host:port. The user is asked.")
+    read: Paths = Field(description="Closed paths that it needs to read. The user is asked.")
+    write: Paths = Field(description="Closed paths that it needs to write; end a new folder's name with /.")
+    net: Paths = Field(description="Hosts that it needs to reach, as host or host:port. The user is asked.")
 
     def touches(self) -> Sequence[Touch]:
         return (Touch("shell", self.command), *asked_ahead(self.read, self.write, self.net))

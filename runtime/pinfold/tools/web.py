@@ -1,18 +1,19 @@
 """The `web.fetch` tool."""
 
 import asyncio
-import contextlib
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import quote, urljoin, urlsplit
 
 from pydantic import AfterValidator
 
+from pinfold.base.errors import ToolError
+from pinfold.base.supplied import Traits
 from pinfold.base.text import one_line
 from pinfold.tools import readable
 from pinfold.tools.arguments import Tool
-from pinfold.tools.call import Bench, Outcome, Preview, ToolError, Touch
-from pinfold.tools.output import Capture, Outputs
+from pinfold.tools.call import Bench, Outcome, Preview, Touch
+from pinfold.tools.output import shown
 from pinfold_authority.hosts import Endpoint
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ _HEADERS = {
 }
 
 
-def _canonical(url: str) -> str:
+def canonical_url(url: str) -> str:
     """Spell a URL in ASCII and in one way, so that the gate and the proxy cannot read different hosts in it."""
     if len(url) > MAX_URL:
         raise ValueError(f"is longer than {MAX_URL} characters")
@@ -47,8 +48,11 @@ def _canonical(url: str) -> str:
 
 
 def _fetchable(url: str) -> str:
-    _canonical(url)
+    canonical_url(url)
     return url
+
+
+Url = Annotated[str, AfterValidator(_fetchable)]
 
 
 class Fetch(Tool):
@@ -58,17 +62,18 @@ class Fetch(Tool):
 
     name = "web.fetch"
     effect = "none"
+    traits = Traits(outside=True)  # what it sends is judged as a connection
 
-    url: Annotated[str, AfterValidator(_fetchable)]
+    url: Url
 
     def touches(self) -> Sequence[Touch]:
-        return (Touch("net", Endpoint.parse(_canonical(self.url)).text),)
+        return (Touch("net", Endpoint.parse(canonical_url(self.url)).text),)
 
     def show(self, preview: Callable[[str], Preview]) -> str:
-        return f"GET {_canonical(self.url)}"
+        return f"GET {canonical_url(self.url)}"
 
     async def run(self, bench: Bench) -> Outcome:
-        first = _canonical(self.url)
+        first = canonical_url(self.url)
         # The proxy limits the time of each hop. A limit here would also count the time that a person takes to answer.
         url, reply = await _follow(bench, first)
         ok = 200 <= reply.status < 300
@@ -79,12 +84,12 @@ class Fetch(Tool):
             kind = one_line(readable.media_type(content_type)[:80]) or "unknown type"
             size = f"{'over ' * cut}{len(body):,} bytes"
             notes.append(f"[not text ({kind}, {size}); to keep it, download it with a command such as curl]")
-            return Outcome(False, await _shown(bench.outputs, "\n".join(notes)))
+            return Outcome(False, await shown(bench.outputs, "\n".join(notes)))
         if cut:
             notes.append(f"[the response is incomplete: only its first {len(body):,} bytes were read]")
         if readable.is_html(content_type, text):
             text = await readable.readable(text, url)
-        return Outcome(ok, await _shown(bench.outputs, "\n".join([*notes, text or "[the response holds no text]"])))
+        return Outcome(ok, await shown(bench.outputs, "\n".join([*notes, text or "[the response holds no text]"])))
 
 
 async def _follow(bench: Bench, url: str) -> "tuple[str, Fetched]":
@@ -94,23 +99,7 @@ async def _follow(bench: Bench, url: str) -> "tuple[str, Fetched]":
         if reply.status not in _REDIRECTS or not location:
             return url, reply
         try:
-            url = _canonical(urljoin(url, location))
+            url = canonical_url(urljoin(url, location))
         except ValueError as error:
             raise ToolError(f"{url} redirects to an address that cannot be fetched: {one_line(str(error))}") from None
     raise ToolError(f"gave up after {MAX_REDIRECTS} redirects; the last led to {url}")
-
-
-async def _shown(outputs: Outputs, text: str) -> str:
-    """Pass text through what handles a command's output, so that it is redacted, cut and kept alike."""
-    capture = Capture(outputs, lambda: None)
-
-    def write() -> None:
-        with contextlib.suppress(BrokenPipeError), open(capture.writable, "wb") as pipe:
-            pipe.write(text.encode(errors="replace"))
-
-    try:
-        await asyncio.shield(asyncio.to_thread(write))  # it must run even if we are cancelled, to close the pipe
-        await capture.closed.wait()
-    finally:
-        capture.close()
-    return capture.take()

@@ -7,10 +7,11 @@ import threading
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from pinfold.audit.files import Files, replace_file, sync_folder
+from pinfold.audit.files import Files, replace_file
 from pinfold.audit.keys import SigningKey
 from pinfold.audit.query import stamp
 from pinfold.base.errors import AuditError, ConfigError
+from pinfold.base.folders import sync_folder
 from pinfold.witness.approvals import Approvals
 from pinfold.witness.config import Config
 from pinfold.witness.notify import Notifier

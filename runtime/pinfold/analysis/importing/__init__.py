@@ -1,0 +1,1 @@
+"""Convert other programs' permission settings into a grant file."""

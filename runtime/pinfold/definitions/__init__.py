@@ -1,0 +1,1 @@
+"""Agents as files: read, layered, checked and lowered to a frozen form."""

@@ -1,0 +1,1 @@
+"""Markdown pages that agents share: a file tree with an index."""

@@ -1,0 +1,1 @@
+"""Lasting file trees: whose they are, and who may mount them."""
