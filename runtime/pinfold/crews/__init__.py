@@ -1,0 +1,1 @@
+"""Many agents at work on one board of tasks and events."""

@@ -1,0 +1,1 @@
+"""Plans that outlive a turn, and their checked steps."""

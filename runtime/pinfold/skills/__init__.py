@@ -1,0 +1,1 @@
+"""Instructions that a session loads on demand. They grant nothing."""

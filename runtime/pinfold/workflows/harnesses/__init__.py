@@ -1,0 +1,1 @@
+"""Other makers' agents, driven headless inside their sandbox profiles."""
