@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -16,6 +17,7 @@ from pinfold.base.errors import ConfigError, PinfoldError
 from pinfold.base.text import one_line, printable
 from pinfold.cli import options
 from pinfold.cli.asking import approver_for
+from pinfold.cli.fleet import fleet_options, is_named, reach
 from pinfold.gate.changes import Applied, Changes
 from pinfold.settings import locations
 from pinfold_sandbox.errors import SandboxError
@@ -40,7 +42,7 @@ class _Group(click.Group):
 def command() -> None:
     """Review, apply and discard what `--staged` runs wrote.
 
-    ID names a stage or its session. Without it, the workspace's latest stage is meant.
+    ID names a stage, its session, or a fleet's job. Without it, the workspace's latest stage is meant.
     """
 
 
@@ -49,21 +51,22 @@ def command() -> None:
 @options.as_json
 @click.option("--all", "everywhere", is_flag=True, help="List the stages of every workspace.")
 @_id
+@fleet_options
 def list_stages(workspace: Path, as_json: bool, everywhere: bool, stage_id: str | None) -> None:
     """List the workspace's stages, latest first; or, with ID, the paths that one changes."""
     if stage_id is not None:
-        stored = _named(stage_id)
+        stored = _find(stage_id) or _from_fleet(workspace, stage_id) or _named(stage_id)
         with _opened(stored, (), "read", must_lock=False) as changes:
             _print_paths(stored, changes, (), as_json)
         return
     stages, faults = _pending()
     for fault in faults:
-        _say(fault)
+        options.tell(fault)
     documents = [_summary(stored) for stored in stages if everywhere or _belongs(stored, workspace)]
     if as_json:
         click.echo(json.dumps(documents))
     elif not documents:
-        _say("no staged changes; `--staged` on `exec` or `sandbox` makes some")
+        options.tell("no staged changes; `--staged` on `exec` or `sandbox` makes some")
     else:
         columns = ("id", "state", "changes", "updated", "session", "workspace")
         rows = [[name.upper() for name in columns]]
@@ -78,6 +81,7 @@ def list_stages(workspace: Path, as_json: bool, everywhere: bool, stage_id: str 
 @options.policies
 @options.as_json
 @_id_and_paths
+@fleet_options
 def show(workspace: Path, policies: tuple[Path, ...], as_json: bool, words: tuple[str, ...]) -> None:
     """Print the changes as a patch that `git apply` accepts."""
     stored, paths = _choose(workspace, words)
@@ -102,6 +106,7 @@ def show(workspace: Path, policies: tuple[Path, ...], as_json: bool, words: tupl
 @options.on_ask
 @options.as_json
 @_id_and_paths
+@fleet_options
 def apply(
     workspace: Path, policies: tuple[Path, ...], on_ask: str | None, as_json: bool, words: tuple[str, ...]
 ) -> None:
@@ -137,12 +142,8 @@ def discard(workspace: Path, as_json: bool, stage_id: str | None) -> None:
     click.echo(json.dumps({"id": stored.id}) if as_json else f"Discarded stage {stored.id}.")
 
 
-def _say(line: str) -> None:
-    click.echo(f"pinfold: {one_line(line)}", err=True)
-
-
 def _nothing(as_json: bool, **fields: object) -> NoReturn:
-    _say("this workspace has no staged changes")
+    options.tell("this workspace has no staged changes")
     if as_json:
         click.echo(json.dumps({"id": None, **fields}))
     sys.exit(0)
@@ -175,9 +176,18 @@ def _named(word: str) -> Stored:
     raise ConfigError(f"there is no stage {word!r}; `pinfold changes list --all` shows them")
 
 
+def _from_fleet(workspace: Path, word: str) -> Stored | None:
+    """A job's patch becomes a stage here, and from then on is treated as any other."""
+    could_be_a_job = re.fullmatch("[0-9a-f]{12}", word) and not os.path.lexists(workspace / word)
+    remote = reach() if could_be_a_job or is_named() else None
+    return remote.stage(word, workspace, options.tell) if remote else None
+
+
 def _choose(workspace: Path, words: Sequence[str]) -> tuple[Stored | None, Sequence[str]]:
-    if words and (stored := _find(words[0])):
+    if words and (stored := _find(words[0]) or _from_fleet(workspace, words[0])):
         return stored, words[1:]
+    if is_named():
+        raise click.UsageError("name the fleet's job, as `pinfold jobs list` shows it")
     stored = _latest(workspace)
     return _named(words[0]) if words and not stored else stored, words
 
@@ -189,9 +199,11 @@ def _opened(stored: Stored, policies: Sequence[Path], doing: str, must_lock: boo
             if must_lock:
                 stored.lock()
             elif not stored.try_lock():
-                _say(f"stage {stored.id} is in use, so it may still change")
+                options.tell(f"stage {stored.id} is in use, so it may still change")
             elif stored.is_half_applied:
-                _say(f"applying stage {stored.id} was interrupted; run `pinfold changes apply {stored.id}` again")
+                options.tell(
+                    f"applying stage {stored.id} was interrupted; run `pinfold changes apply {stored.id}` again"
+                )
             yield Changes(stored, policies)
         finally:
             stored.unlock()
@@ -243,11 +255,15 @@ def _report(stored: Stored, result: Applied) -> None:
     problems = [*(f"conflict: {path}: {why}" for path, why in result.conflicts.items()), *result.refusals.values()]
     more = [f"and {len(problems) - _MAX_LINES} more; --json lists them all"] * (len(problems) > _MAX_LINES)
     for line in (*result.notes, *problems[:_MAX_LINES], *more):
-        _say(line)
+        options.tell(line)
     if not result.ok:
         remedy = "set your own changes aside" if result.conflicts else "get these approved or granted"
-        _say(f"nothing was applied; {remedy}, or name the other paths: `pinfold changes apply {stored.id} PATH...`")
+        options.tell(
+            f"nothing was applied; {remedy}, or name the other paths: `pinfold changes apply {stored.id} PATH...`"
+        )
         return
     for line in _lines(result.applied):
         click.echo(line)
-    _say(f"stage {stored.id} is applied" + f" in part; changes left: {result.remaining}" * bool(result.remaining))
+    options.tell(
+        f"stage {stored.id} is applied" + f" in part; changes left: {result.remaining}" * bool(result.remaining)
+    )

@@ -4,25 +4,23 @@ import contextlib
 import fcntl
 import json
 import os
-import shutil
-import tempfile
 import tomllib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import click
 
 from pinfold.base.errors import ConfigError, PinfoldError
+from pinfold.base.saving import save_whole
 from pinfold.base.text import printable
 from pinfold.cli import options
-from pinfold.settings.config import VERSION, config_path, config_text, parse_config, setting
+from pinfold.settings.config import VERSION, config_path, config_text, parse_config, setting, split_key
 
 
 @click.group("config", invoke_without_command=True)
 @click.pass_context
 def command(ctx: click.Context) -> None:
-    """Show or change your configuration: providers, model and budgets."""
+    """Show or change your configuration: providers, model, prices and budgets."""
     if ctx.invoked_subcommand is None:
         ctx.invoke(show)
 
@@ -48,7 +46,7 @@ def path() -> None:
 @click.argument("key")
 def get(key: str) -> None:
     """Print one value, such as budget.turns. A table is printed as JSON."""
-    names = tuple(key.split("."))
+    names = split_key(key)
     setting(names)
     value: Any = {"version": VERSION, **tomllib.loads(_checked_text())}
     for name in names:
@@ -63,35 +61,36 @@ def get(key: str) -> None:
 @click.argument("value")
 def set_value(key: str, value: str) -> None:
     """Set one value, such as providers.local.base_url."""
-    import tomlkit
-
-    names = tuple(key.split("."))
+    names = split_key(key)
     wanted = setting(names)
     if wanted is None:
         raise ConfigError(f"{key} is a table; set one of its keys, as in {key}.NAME")
     typed = _number(value) if wanted.numeric else value
     if not wanted.accepts(typed):
         raise ConfigError(f"{key} must be {wanted.wanted}")
+    edit(lambda document, inline: put(document, inline, names, typed))
 
-    def change(table: Any, inline: bool) -> None:
-        table.setdefault("version", VERSION)
-        for depth, name in enumerate(names[:-1], 2):
-            if name not in table:
-                inline = inline or isinstance(table, tomlkit.items.InlineTable)
-                table[name] = tomlkit.inline_table() if inline else tomlkit.table(is_super_table=depth < len(names))
-            table = table[name]
-            if not isinstance(table, dict):
-                raise ConfigError(f"{name} is not a table in {config_path()}; unset it first")
-        table[names[-1]] = typed
 
-    _edit(change)
+def put(table: Any, inline: bool, names: tuple[str, ...], value: object) -> None:
+    """One step of an `edit`."""
+    import tomlkit
+
+    table.setdefault("version", VERSION)
+    for depth, name in enumerate(names[:-1], 2):
+        if name not in table:
+            inline = inline or isinstance(table, tomlkit.items.InlineTable)
+            table[name] = tomlkit.inline_table() if inline else tomlkit.table(is_super_table=depth < len(names))
+        table = table[name]
+        if not isinstance(table, dict):
+            raise ConfigError(f"{name} is not a table in {config_path()}; unset it first")
+    table[names[-1]] = value
 
 
 @command.command("unset")
 @click.argument("key")
 def unset(key: str) -> None:
     """Remove a value or a table."""
-    names = tuple(key.split("."))
+    names = split_key(key)
 
     def change(table: Any, inline: bool) -> None:
         for name in names[:-1]:
@@ -101,7 +100,7 @@ def unset(key: str) -> None:
         else:
             setting(names)  # a misspelt key would otherwise look as if it had been removed
 
-    _edit(change)
+    edit(change)
 
 
 def _checked_text() -> str:
@@ -116,7 +115,7 @@ def _number(text: str) -> object:
     return text
 
 
-def _edit(change: Callable[[Any, bool], None]) -> None:
+def edit(change: Callable[[Any, bool], None]) -> None:
     """Save the change if the file is valid afterwards. So an edit may repair a file that was not."""
     config_path().parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder = os.open(config_path().parent, os.O_RDONLY | os.O_DIRECTORY)
@@ -131,7 +130,7 @@ def _edit(change: Callable[[Any, bool], None]) -> None:
             parse_config(before)  # the line that this names is the one on disk
             raise
         if after != before:
-            _replace(config_path().resolve(), after)  # resolved, so that a link into a dotfiles folder survives
+            save_whole(config_path().resolve(), after.encode())  # resolved, so that a link into dotfiles survives
     finally:
         os.close(folder)
 
@@ -156,18 +155,3 @@ def _values(table: dict[str, Any]) -> dict[str, Any]:
     """Leave out empty tables, which may have no line of their own."""
     inner = {name: _values(value) if isinstance(value, dict) else value for name, value in table.items()}
     return {name: value for name, value in inner.items() if value != {}}
-
-
-def _replace(target: Path, text: str) -> None:
-    descriptor, draft = tempfile.mkstemp(dir=target.parent, prefix=".config-")
-    try:
-        with open(descriptor, "w", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(descriptor)
-        if target.exists():
-            shutil.copymode(target, draft)
-        os.replace(draft, target)
-    except BaseException:
-        os.unlink(draft)
-        raise

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import signal
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import aclosing, suppress
@@ -12,38 +11,25 @@ from typing import Any, NoReturn
 
 import click
 
-from pinfold.agent.budget import Budget, check_budget
-from pinfold.agent.defaults import catch_up, configured_budget
+from pinfold.agent.budget import LIMITS, Budget, check_budget
+from pinfold.agent.defaults import MODEL_OPTIONS, catch_up, configured_budget, remembered
 from pinfold.agent.loop import MAX_PROMPT, check_prompt
+from pinfold.base.cancelling import cancel_on_signals
 from pinfold.base.messages import Event
 from pinfold.base.text import one_line, printable
 from pinfold.cli import options
 from pinfold.cli.asking import approver_for
 from pinfold.cli.progress import Progress
+from pinfold.cli.run_flags import model_and_budget
+from pinfold.providers.catalogue import dollars
+from pinfold.session.charter import compiled
 from pinfold.store.sessions import SessionStore
 
 _EXIT_CODES = {"finished": 0, "failed": 1, "stopped": 3, "parked": 3}
-_COUNT = click.IntRange(min=1)
-_RUN_OPTIONS = (
-    click.option("--provider", metavar="NAME", help="openai, anthropic, scripted, or one named in config.toml."),
-    click.option("--base-url", metavar="URL", help="The model's server. A loopback URL needs no key."),
-    click.option("--model", metavar="NAME", help="The model; for the scripted provider, a JSON script."),
-    click.option("--max-turns", type=_COUNT, metavar="N", help="Stop after N replies from the model (default 500)."),
-    click.option("--max-tokens", type=_COUNT, metavar="N", help="Stop once N input and output tokens are used."),
-    click.option("--max-tool-calls", type=click.IntRange(min=0), metavar="N", help="Stop before tool call N + 1."),
-    click.option(
-        "--max-seconds", type=click.FloatRange(min=0, min_open=True), metavar="N", help="Stop after N seconds."
-    ),
-    options.on_ask,
-    options.publish,
-    options.as_json,
-)
 
 
 def run_options(function: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_RUN_OPTIONS):
-        function = option(function)
-    return function
+    return model_and_budget(options.on_ask(options.publish(options.as_json(function))))
 
 
 tools_option = click.option("--tools", metavar="A,B", help="Offer only these tools, such as fs.read,fs.search.")
@@ -61,13 +47,21 @@ def read_prompt(prompt: str | None) -> str | None:
 
 
 def given_budget(flags: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: limit for name in Budget._fields if (limit := flags[f"max_{name}"]) is not None}
+    return {name: limit for name in LIMITS if (limit := flags.get(f"max_{name}")) is not None}
+
+
+def budget_from(flags: Mapping[str, Any]) -> Budget:
+    budget = configured_budget()._replace(**given_budget(flags))
+    check_budget(budget)
+    return budget
 
 
 @click.command("exec")
 @options.workspace
 @options.policies
 @options.staged
+@options.agent
+@options.mode
 @tools_option
 @run_options
 @click.argument("prompt")
@@ -80,7 +74,8 @@ def command(
     standard error. Exit codes: 0 done, 1 failed, 2 bad usage or configuration, 3 stopped or parked.
     """
     names = tool_names(tools)
-    run_and_exit({"workspace": workspace, "policy": policies, "tools": names, "staged": staged}, prompt, flags)
+    limits = {"tools": names, "agent": flags.pop("agent"), "mode": flags.pop("mode")}
+    run_and_exit({"workspace": workspace, "policy": policies, "staged": staged, **limits}, prompt, flags)
 
 
 def run_and_exit(session_arguments: Mapping[str, Any], prompt: str | None, flags: Mapping[str, Any]) -> NoReturn:
@@ -89,6 +84,11 @@ def run_and_exit(session_arguments: Mapping[str, Any], prompt: str | None, flags
     try:
         if (prompt := read_prompt(prompt)) is not None:
             check_prompt(prompt)
+        if session_arguments.get("agent") is not None and "resume" not in session_arguments:
+            agent = compiled(session_arguments["agent"], session_arguments["workspace"])
+            session_arguments = {**session_arguments, "agent": agent}
+            if agent.lifetime == "durable":
+                _queue_and_exit(session_arguments, prompt, flags)
         end = asyncio.run(_run(session_arguments, prompt, flags, progress))
     except KeyboardInterrupt:
         end = None
@@ -99,56 +99,58 @@ def run_and_exit(session_arguments: Mapping[str, Any], prompt: str | None, flags
     sys.exit(_EXIT_CODES[end["status"]])
 
 
-def _budget(flags: Mapping[str, Any]) -> Budget:
-    budget = configured_budget()._replace(**given_budget(flags))
-    check_budget(budget)
-    return budget
+def _queue_and_exit(arguments: Mapping[str, Any], prompt: str | None, flags: Mapping[str, Any]) -> NoReturn:
+    from pinfold.jobs import operations
+
+    job = operations.submit(
+        {
+            **{name: flags[name] for name in (*MODEL_OPTIONS, "on_ask", "publish")},
+            **{name: arguments.get(name) for name in ("agent", "mode", "tools", "staged")},
+            "workspace": str(arguments["workspace"]),
+            "policies": [*map(str, arguments.get("policy") or ())],
+            "prompt": prompt,
+            "budget": given_budget(flags),
+        }
+    )
+    click.echo(json.dumps(job) if flags["as_json"] else job["id"])
+    for warning in job["warnings"]:
+        options.tell(warning)
+    then = f"see `pinfold jobs logs -f {job['id']}`" if job["service"] else "it waits for `pinfold jobs work`"
+    options.tell(f"{arguments['agent'].id} is durable, so it was queued as a job; {then}")
+    sys.exit(0)
 
 
 async def _run(
     session_arguments: Mapping[str, Any], prompt: str | None, flags: Mapping[str, Any], progress: Progress
 ) -> dict[str, Any] | None:
-    task = asyncio.current_task()
-    assert task is not None
     end: dict[str, Any] | None = None
+    cancel_on_signals(unless=lambda: end is not None)
 
-    def interrupt() -> None:
-        if not task.cancelling() and end is None:  # a second signal must not cut the cleaning up short
-            task.cancel()
-
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # honour nohup
-            asyncio.get_running_loop().add_signal_handler(number, interrupt)
-
-    from pinfold.providers.discovery import open_provider
+    from pinfold.session.models import model_of, open_under
     from pinfold.session.session import ParkingSession, Session
 
     parks = flags["on_ask"] == "park"
-    budget, approver = _budget(flags), None if parks else approver_for(flags["on_ask"])
-    provider = open_provider(flags["provider"], flags["base_url"], flags["model"])
+    budget, approver = budget_from(flags), None if parks else approver_for(flags["on_ask"])
+    on_ask, kind = approver and progress.pausing(approver), ParkingSession if parks else Session
+    session = kind(**session_arguments, on_ask=on_ask, entry="cli", publish=flags["publish"])
+    provider = open_under(session._governance, *model_of(session._charter, flags))
     if (resumed := session_arguments.get("resume")) and prompt is None:
         with SessionStore() as store:
             before = store.model_options(resumed)
             if before.get("on_ask") and before.get("model") == provider.model:
-                catch_up(provider, store.entries(resumed))
+                catch_up(provider, store.entries_with(resumed, provider.model))
 
     def on_event(event: Event) -> None:
         nonlocal end
         if event.kind == "start":
-            # A URL given alone must stay alone: with a provider's name beside it, it would get that one's key.
-            name = flags["provider"] if flags["base_url"] else provider.name
-            chosen = {"provider": name, "base_url": flags["base_url"], "model": provider.model}
-            chosen["on_ask"] = "park" if parks else None
+            chosen = remembered(flags, provider) | ({"on_ask": "park"} if parks else {})
             with SessionStore() as store:
-                store.set_model_options(event.data["session_id"], {key: v for key, v in chosen.items() if v})
+                store.set_model_options(event.data["session_id"], chosen)
         elif event.kind == "end":  # unlike the return value, this arrives from a cancelled run too
             end = event.data
         progress(event)
 
     async with aclosing(provider):
-        on_ask = approver and progress.pausing(approver)
-        kind = ParkingSession if parks else Session
-        session = kind(**session_arguments, on_ask=on_ask, entry="cli", publish=flags["publish"])
         with suppress(asyncio.CancelledError):
             async with session:
                 await session.run(prompt, provider=provider, budget=budget, on_event=on_event)
@@ -169,6 +171,6 @@ def _report(end: Mapping[str, Any], progress: Progress, as_json: bool) -> None:
         progress.line(f"To go on{when}: pinfold session resume {end['session_id']}")
     elif progress.live:
         tokens = end["usage"]["input"] + end["usage"]["output"]
-        progress.line(
-            f"session {end['session_id']}: turns {end['turns']}, tool calls {end['tool_calls']}, tokens {tokens:,}"
-        )
+        cost = "" if end.get("cost") is None else f", cost {dollars(end['cost'])}"
+        counts = f"turns {end['turns']}, tool calls {end['tool_calls']}, tokens {tokens:,}{cost}"
+        progress.line(f"session {end['session_id']}: {counts}")

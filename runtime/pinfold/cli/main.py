@@ -1,56 +1,52 @@
-"""The `pinfold` command. Each subcommand is imported only when it is used, which keeps start-up short."""
+"""Where the `pinfold` program starts."""
 
-import gc
-import importlib
 import os
 import sys
-from pathlib import Path
 
-import click
-
-from pinfold.base.errors import PinfoldError
-from pinfold.base.text import one_line
-
-_COMMANDS = (
-    *("exec", "sandbox", "session", "changes", "jobs", "approvals"),
-    *("policy", "init", "secret", "config", "provider", "audit", "doctor", "completions"),
-    *("service", "serve", "witness", "admin"),
-)
-
-
-class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(_COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
-            return None
-        # Imports make many objects and no garbage, so collecting during them, or over them later, is wasted.
-        gc.disable()
-        try:
-            command: click.Command = importlib.import_module(f"pinfold.cli.{cmd_name}").command
-        finally:
-            gc.freeze()
-            gc.enable()
-        return command
-
-
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.option("-C", "workspace", type=click.Path(path_type=Path), metavar="DIR", help="Use DIR as the workspace.")
-@click.version_option(package_name="pinfold", message="pinfold %(version)s")
-@click.pass_context
-def pinfold(ctx: click.Context, workspace: Path | None) -> None:
-    """Run AI agents with every tool call judged, confined and recorded."""
-    ctx.obj = workspace
+from pinfold.cli.startup import importing
 
 
 def main() -> None:
     try:
-        pinfold(prog_name="pinfold")
+        _run()
+    except KeyboardInterrupt:  # while modules load, before any command has taken charge of it
+        sys.exit(130)
+
+
+def _run() -> None:
+    # With no option there is nothing for click to parse, and loading it takes longer than a sandbox takes to start.
+    plain = sys.argv[1:3] == ["sandbox", "--"] and len(sys.argv) > 3
+    with importing():
+        from pathlib import Path
+
+        from pinfold.base.errors import PinfoldError
+
+        if plain:
+            from pinfold.cli.attached import run_program
+        else:
+            from pinfold.cli.group import pinfold
+    try:
+        run_program(sys.argv[3:]) if plain else pinfold(prog_name="pinfold")
     except PinfoldError as error:
-        click.echo(f"pinfold: {one_line(str(error))}", err=True)
-        sys.exit(error.exit_code)
+        _fail(str(error), error.exit_code)
     except OSError as error:
         where = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes | Path) else ""
-        click.echo(f"pinfold: {one_line(where + (error.strerror or str(error)))}", err=True)
-        sys.exit(1)
+        _fail(where + (error.strerror or str(error)), 1)
+
+
+def _fail(problem: str, code: int) -> None:
+    import click
+
+    from pinfold.base.text import one_line
+
+    click.echo(f"pinfold: {one_line(problem)}", err=True)
+    sys.exit(code)
+
+
+def __getattr__(name: str) -> object:
+    """`pinfold`, the group of commands, is loaded on need."""
+    if name != "pinfold":
+        raise AttributeError(name)
+    from pinfold.cli.group import pinfold
+
+    return pinfold

@@ -34,6 +34,12 @@ on_ask = click.option(
     type=click.Choice(["prompt", "deny", "park"]),
     help="What to do when policy says ask. The default is prompt on a terminal, park in a job, otherwise deny.",
 )
+agent = click.option("--agent", metavar="NAME|FILE", help="Run as this agent; see `pinfold agent list`.")
+mode = click.option(
+    "--mode",
+    type=click.Choice(["explore", "plan", "work"]),
+    help="explore only reads, plan adds the network, and work (the default) has all that policy allows.",
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 staged = click.option("--staged", is_flag=True, help="Hold writes to the workspace until `pinfold changes apply`.")
 publish = click.option(

@@ -19,7 +19,7 @@ _ERASE_LINE = "\r\x1b[K"
 
 def describe_call(tool: str, arguments: Mapping[str, Any], limit: int = 160) -> str:
     """One escaped line that names a call by its main argument."""
-    main = [arguments[key] for key in ("command", "pattern", "path", "glob", "url") if key in arguments]
+    main = [arguments[key] for key in ("command", "pattern", "path", "glob", "url", "task") if key in arguments]
     words = [value if isinstance(value, str) else json.dumps(value) for value in main or arguments.values()]
     line = one_line(" ".join([tool, *words])[: limit + 1])
     return line if len(line) <= limit else f"{line[: limit - 3]}..."
@@ -52,6 +52,8 @@ class Progress:
                 if not self._status_shown and not self._mid_line:
                     self._status()
                 return
+            case "child":
+                self._child(data)
             case "call":
                 self.streamed = ""
                 self._running[data["id"]] = describe_call(data["tool"], data["arguments"])
@@ -89,6 +91,21 @@ class Progress:
 
         return approve
 
+    def _child(self, event: Mapping[str, Any]) -> None:
+        """Show a child's calls and warnings, but not its text, which would mix with that of the others."""
+        while event["kind"] == "child":
+            event = event["data"]
+        who, data = f"[{event['id']}] ", event["data"]
+        match event["kind"]:
+            case "call":
+                self._running[who + data["id"]] = who + describe_call(data["tool"], data["arguments"])
+            case "result":
+                self._result({**data, "id": who + data["id"]})
+            case "retry" | "warning":
+                self.line(f"{self._styled(event['kind'], fg='yellow')}: {who}{one_line(data['text'])}")
+            case "end":
+                self._running = {key: call for key, call in self._running.items() if not key.startswith(who)}
+
     def _text(self, text: str) -> None:
         if not self.live or not text:
             return
@@ -105,7 +122,8 @@ class Progress:
         elif result["exit_code"]:
             ending = f"exit code {result['exit_code']}"
         else:
-            ending = "" if result["ok"] else f"failed: {one_line(result['output'].strip()[-120:])}"
+            last_line = result["output"].strip().removesuffix("\n</workflow-report>").rpartition("\n")[2]
+            ending = "" if result["ok"] else f"failed: {one_line(last_line[:200])}"
         if result["ran"] and result["verdict"] == "ask":
             ending = f"approved, {ending}" if ending else "approved"
         verdict = self._styled(f"{result['verdict']:5}", fg=_COLOURS.get(result["verdict"]), bold=True)

@@ -8,7 +8,7 @@ import click
 from pinfold.base.errors import ConfigError, ProviderError
 from pinfold.base.text import one_line
 from pinfold.cli import options
-from pinfold.providers import discovery
+from pinfold.providers import discovery, plugins
 from pinfold.providers.endpoint import Endpoint
 from pinfold.settings.config import load_config
 
@@ -32,7 +32,7 @@ def _print_table(rows: list[list[str]]) -> None:
 @command.command("list")
 @options.as_json
 def list_providers(as_json: bool) -> None:
-    """Show the configured and built-in providers. Nothing is contacted."""
+    """Show the configured, built-in and plug-in providers. Nothing is contacted, and no plug-in is loaded."""
     config = load_config()
     default = discovery.default_name(config)
     entries = []
@@ -46,6 +46,11 @@ def list_providers(as_json: bool) -> None:
         except ConfigError as error:
             entry["error"] = str(error)
         entries.append(entry)
+    for plugin in plugins.provider_plugins():
+        entry = dict.fromkeys(entries[0]) | {"name": plugin.name, "protocol": "plug-in"}
+        taken = plugin.name in (*discovery.provider_names(config), "scripted")
+        error_text = "another provider has this name" if taken else plugins.refusal(plugin, ".", ())
+        entries.append(entry | {"default": plugin.name == default and not taken, "error": error_text})
     if as_json:
         click.echo(json.dumps(entries, indent=2))
         return

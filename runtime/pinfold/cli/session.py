@@ -1,18 +1,21 @@
 """`pinfold session`: list, show and resume stored sessions."""
 
 import json
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 import click
 
+from pinfold.agent.defaults import on_resuming
 from pinfold.agent.history import missing_results
 from pinfold.base.messages import ModelMessage, ToolMessage, UserMessage
 from pinfold.base.text import one_line, printable
+from pinfold.base.timestamps import timestamp
 from pinfold.cli import options
 from pinfold.cli.exec import run_and_exit, run_options
+from pinfold.session.charter import described
 from pinfold.settings import dod_exports
-from pinfold.store.entries import Entry, Notice, Started, Summary, encode
+from pinfold.store.entries import Entry, Notice, Paused, Started, Summary, encode
 from pinfold.store.sessions import SessionStore, StoredSession, find_session
 
 
@@ -34,7 +37,7 @@ def list_sessions(as_json: bool) -> None:
         click.echo("No sessions yet. `pinfold exec PROMPT` starts one.", err=True)
         return
     rows = [("ID", "STATUS", "UPDATED", "WORKSPACE", "PROMPT")]
-    rows += [(s.id, s.status, _local(s.updated), s.workspace, s.title[:60]) for s in sessions]
+    rows += [(s.id, s.status, _local(s.updated), s.workspace, _title(s)) for s in sessions]
     options.print_table(rows)
 
 
@@ -49,13 +52,19 @@ def show(session_id: str, as_json: bool) -> None:
     if session.status != "running":
         entries += missing_results(entries, keep_unstarted="on_ask" in session.model_options)
     session = _with_hold(session)
-    entries = [entry for entry in entries if not isinstance(entry, Started)]
+    entries = [entry for entry in entries if not isinstance(entry, Started | Paused)]
     if as_json:
         click.echo(json.dumps({**_document(session), "history": [_entry_document(entry) for entry in entries]}))
         return
     click.echo(f"session    {session.id}")
     click.echo(f"status     {session.status}{session.reason and ': '}{one_line(session.reason)}")
     click.echo(f"workspace  {one_line(session.workspace)}")
+    about = described(session.charter)
+    if about["agent"]:
+        click.echo(one_line(f"agent      {about['agent']} ({about['agent_address']})"))
+    click.echo(one_line(f"mode       {about['mode']}"))
+    if session.parent:
+        click.echo(f"parent     {session.parent}")
     click.echo(f"updated    {_local(session.updated)}")
     for entry in entries:
         for heading, text in _sections(entry):
@@ -65,22 +74,22 @@ def show(session_id: str, as_json: bool) -> None:
 
 
 @command.command()
+@options.agent
+@options.mode
 @run_options
 @click.argument("session_id", metavar="ID")
 @click.argument("prompt", required=False)
 def resume(session_id: str, prompt: str | None, **flags: Any) -> None:
     """Go on where a session ended, or with a further PROMPT.
 
-    It keeps its workspace, policy files and tools, and its model unless you name another. The policy files are read
-    again, and budgets start afresh. One that parks its asks goes on from the call that waited, unless
-    you give a PROMPT.
+    It keeps its workspace, policy files, tools, agent and mode, and its model unless you name another; --agent and
+    --mode can only narrow it. The policy files are read again, and budgets start afresh. One that parks its asks goes
+    on from the call that waited, unless you give a PROMPT.
     """
     session = find_session(session_id)
-    if not flags["base_url"] and flags["provider"] in (None, session.model_options.get("provider")):
-        for name in ("provider", "base_url", "model"):
-            flags[name] = flags[name] or session.model_options.get(name)
+    flags |= on_resuming(flags, session.model_options)
     flags["on_ask"] = flags["on_ask"] or session.model_options.get("on_ask")
-    run_and_exit({"resume": session.id}, prompt, flags)
+    run_and_exit({"resume": session.id, "agent": flags.pop("agent"), "mode": flags.pop("mode")}, prompt, flags)
 
 
 def _with_hold(session: StoredSession) -> StoredSession:
@@ -88,6 +97,10 @@ def _with_hold(session: StoredSession) -> StoredSession:
         if hold.frozen and f"/pinfold-{session.id}-" in hold.cgroup:
             return session._replace(status="frozen", reason=dod_exports.why(hold))
     return session
+
+
+def _title(session: StoredSession) -> str:
+    return (f"(child of {session.parent}) " if session.parent else "") + session.title[:60]
 
 
 def _local(time: float) -> str:
@@ -103,10 +116,12 @@ def _document(session: StoredSession) -> dict[str, Any]:
         "workspace": session.workspace,
         "policy_files": session.policy_files,
         "tools": session.tool_names,
+        **described(session.charter),
+        "parent": session.parent or None,
         "provider": session.model_options.get("provider"),
         "model": session.model_options.get("model"),
-        "created": datetime.fromtimestamp(session.created, UTC).isoformat(timespec="seconds"),
-        "updated": datetime.fromtimestamp(session.updated, UTC).isoformat(timespec="seconds"),
+        "created": timestamp(session.created),
+        "updated": timestamp(session.updated),
     }
 
 

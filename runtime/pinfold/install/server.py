@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from pinfold.base.errors import ConfigError
-from pinfold.install import dod, units
+from pinfold.install import dod, fleet, units
 from pinfold.install.installation import Installation
 from pinfold.install.steps import Remove, Step, Write, run, under
 from pinfold.settings.locations import HOST_CONFIG, LOCAL_STATE
@@ -27,6 +27,8 @@ def install(root: Path, installation: Installation, users: Mapping[str, int]) ->
     for name in ("policy.toml", "defaults.toml"):
         yield Write(f"{HOST_CONFIG}/{name}", units.shipped(f"config/{name}"), keep=True)
     yield from (units.unit(name, installation) for name in _UNITS)
+    if units.present(root, units.FLEET):
+        yield units.unit(units.FLEET, installation)
     yield run("systemd-sysusers", _SYSUSERS)
     yield run("systemd-tmpfiles", "--create", _TMPFILES, *map(_folder_file, users))
     if _needs_profile(root):
@@ -53,6 +55,7 @@ def remove_users(root: Path, users: Sequence[str]) -> Iterator[Step]:
 def uninstall(root: Path) -> Iterator[Step]:
     """Configuration and data stay, and so do the accounts, lest a later one get a uid that still owns files."""
     yield from remove_users(root, units.users(root))
+    yield from fleet.uninstall(root)
     yield from dod.uninstall(root)
     if running := [name for name in (*units.WITNESS, "pinfold.slice") if units.present(root, name)]:
         yield run("systemctl", "stop", *running)

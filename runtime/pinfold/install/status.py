@@ -23,6 +23,7 @@ class Unit(NamedTuple):
 def read(root: Path) -> list[Unit]:
     names = [name for name in units.WITNESS if units.present(root, name)]
     names += [name for user in units.users(root) for name in units.of_user(user)]
+    names += map(units.of_worker, units.workers(root))
     names += [name for name in units.DOD if units.present(root, name)]
     states = _states(names) if names and root == Path("/") else ["unknown"] * len(names)
     return [Unit(name, units.enabled(root, name), state) for name, state in zip(names, states, strict=True)]

@@ -9,6 +9,7 @@ FOLDER = "/etc/systemd/system"
 WANTED = f"{FOLDER}/multi-user.target.wants"
 WITNESS = ("pinfold-witness.socket", "pinfold-witness.service")
 DOD = ("pinfold-warden.service", "pinfold-sentinel.service", "pinfold-probes.service")
+FLEET = "pinfold-fleet@.service"
 
 _SHIPPED = Path(__file__).with_name("systemd")
 _NOTICE = "# `pinfold service` writes this file, and will write over any change.\n"
@@ -32,11 +33,15 @@ def unit(name: str, installation: Installation) -> Write:
 def enabling(name: str) -> Link:
     """The link that `systemctl enable` would make. Made here, it also works under another root."""
     stem, _, kind = name.rpartition(".")
-    return Link(f"{WANTED}/{name}", f"{FOLDER}/pinfold@.{kind}" if "@" in stem else f"{FOLDER}/{name}")
+    return Link(f"{WANTED}/{name}", f"{FOLDER}/{stem.partition('@')[0]}@.{kind}" if "@" in stem else f"{FOLDER}/{name}")
 
 
 def of_user(user: str) -> tuple[str, str]:
     return f"pinfold@{user}.socket", f"pinfold@{user}.service"
+
+
+def of_worker(user: str) -> str:
+    return f"pinfold-fleet@{user}.service"
 
 
 def present(root: Path, name: str) -> bool:
@@ -45,6 +50,10 @@ def present(root: Path, name: str) -> bool:
 
 def enabled(root: Path, name: str) -> bool:
     return under(root, enabling(name).path).is_symlink()
+
+
+def workers(root: Path) -> list[str]:
+    return sorted(link.stem.partition("@")[2] for link in under(root, WANTED).glob("pinfold-fleet@*"))
 
 
 def users(root: Path) -> list[str]:

@@ -22,7 +22,7 @@ class _Limits(Body):
 
 
 class LeaseWanted(Body):
-    session: Annotated[str, Field(pattern="^[0-9a-f]{12}$")]
+    session: Annotated[str, Field(pattern="^[0-9a-f]{12,16}$")]
     workspace: str
     limits: _Limits
     view: list[str]

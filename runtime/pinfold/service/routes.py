@@ -1,4 +1,4 @@
-"""Every request that the service answers, in one table."""
+"""Every request that the service and the console answer, in one table."""
 
 import asyncio
 import contextlib
@@ -8,16 +8,16 @@ import re
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from importlib.metadata import version
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 from urllib.parse import parse_qsl, unquote
 
+from pinfold.audit.query import Filter
 from pinfold.base.errors import ConfigError, PinfoldError
 from pinfold.gate.queue import Queue
-from pinfold.jobs import answers, operations
 from pinfold.jobs.worker import Worker
 from pinfold.service import metrics
-from pinfold.service.calls import Call, Finish, LeaseWanted, Reason, SandboxWanted
+from pinfold.service.account import Account
+from pinfold.service.calls import Call, Finish, LeaseWanted, SandboxWanted
 from pinfold.service.http import Answer, Refusal, Request
 from pinfold.service.leases import Leases
 from pinfold.service.policies import Policies
@@ -32,19 +32,22 @@ _STATUSES = ((UnknownId, 404), (Stale, 409), (ConfigError, 400), (PinfoldError, 
 class Route(NamedTuple):
     method: str
     path: str
-    answer: Callable[["Routes", Call], Awaitable[Any]]
+    answer: Callable[[Any, Call], Awaitable[Any]]
     root: bool = False  # whether root may ask too
     status: int = 200
     parameters: tuple[str, ...] = ()
+    needs: Literal["files", "service", "socket"] = "files"  # the account's; a running one; a connection to it
 
 
-class Routes:
-    def __init__(self, leases: Leases, policies: Policies, worker: Worker, wake: Callable[[], object]) -> None:
-        """`wake` wakes the worker, from any thread."""
-        self._leases, self._policies, self._worker, self._wake = leases, policies, worker, wake
-        self._started = time.time()
-        self._version = version("pinfold")
+class Api(Account):
+    """Finds a request's route, and turns whatever goes wrong into an answer."""
+
+    def __init__(self, wake: Callable[[], object]) -> None:
+        super().__init__(wake)
         self._answers = Counter[int]()
+
+    async def carry_out(self, route: Route, call: Call, request: Request) -> object:
+        return await route.answer(self, call)
 
     async def handle(self, request: Request) -> Answer:
         try:
@@ -56,7 +59,7 @@ class Routes:
             answer = Answer(status, {"error": str(error)})
         except Exception:
             _log.exception("%s %s failed", request.method, request.target[:200])
-            answer = Answer(500, {"error": "the service failed on this request; its journal says why"})
+            answer = Answer(500, {"error": "Pinfold failed on this request; its journal or standard error says why"})
         self._answers[answer.status] += 1
         return answer
 
@@ -76,11 +79,20 @@ class Routes:
                 if unknown := given.keys() - {*route.parameters}:
                     raise Refusal(400, f"{route.path} takes no parameter {min(unknown)!r}; see docs/service.md")
                 call = Call(request.caller, unquote("".join(found.groups())), given, request.body)
-                answer = await route.answer(self, call)
+                answer = await self.carry_out(route, call, request)
                 return answer if isinstance(answer, Answer) else Answer(route.status, answer)
         if fits:
             raise Refusal(405, f"this route takes {' or '.join(route.method for route, _ in fits)}")
         raise Refusal(404, "there is no such route; docs/service.md lists them")
+
+
+class Routes(Api):
+    """The service's own."""
+
+    def __init__(self, leases: Leases, policies: Policies, worker: Worker, wake: Callable[[], object]) -> None:
+        super().__init__(wake)
+        self._leases, self._policies, self._worker = leases, policies, worker
+        self._started = time.time()
 
     async def _health(self) -> dict[str, Any]:
         faults, jobs = self._policies.faults(), None
@@ -141,52 +153,6 @@ class Routes:
         at_once = call.body(Finish).at_once
         return {"said": await _held(call, "sandbox")(at_once)}
 
-    async def _change(self, operation: Callable[..., object], *arguments: object, **options: object) -> object:
-        result = await asyncio.to_thread(operation, *arguments, wake=False, **options)
-        self._wake()
-        return result
-
-    async def jobs(self, call: Call) -> object:
-        return await asyncio.to_thread(operations.list_jobs, call.query.get("state"))
-
-    async def submit(self, call: Call) -> object:
-        request = call.document()
-        policies = request.get("policies")
-        for path in (request.get("workspace"), *(policies if isinstance(policies, list) else ())):
-            if isinstance(path, str) and not os.path.isabs(path):
-                raise Refusal(400, f"{path!r:.200} is relative, and the service has no current folder; give it whole")
-        job = await asyncio.to_thread(operations.submit, request, wake=False)
-        self._wake()
-        return job | {"service": True}
-
-    async def job(self, call: Call) -> object:
-        return await asyncio.to_thread(operations.show, call.id)
-
-    async def logs(self, call: Call) -> object:
-        if not re.fullmatch("[0-9]{1,18}", offset := call.query.get("offset", "0")):
-            raise Refusal(400, "offset must be a number of bytes")
-        return await asyncio.to_thread(operations.logs, call.id, int(offset))
-
-    async def cancel(self, call: Call) -> object:
-        return await self._change(operations.cancel, call.id)
-
-    async def retry(self, call: Call) -> object:
-        return await self._change(operations.retry, call.id)
-
-    async def approvals(self, call: Call) -> object:
-        if (wanted := call.query.get("all", "false")) not in ("true", "false"):
-            raise Refusal(400, "all must be true or false")
-        return await asyncio.to_thread(answers.list_approvals, wanted == "true", _log.warning)
-
-    async def approval(self, call: Call) -> object:
-        return await asyncio.to_thread(answers.show_approval, call.id)
-
-    async def approve(self, call: Call) -> object:
-        return await self._change(answers.answer, call.id, True, call.body(Reason).reason, channel="service")
-
-    async def deny(self, call: Call) -> object:
-        return await self._change(answers.answer, call.id, False, call.body(Reason).reason, channel="service")
-
 
 def _cancel_running(job_id: str, reason: str) -> list[str]:
     """One job, or with no id all of them. A store that does not open must not keep sandboxes running."""
@@ -206,24 +172,39 @@ def _held(call: Call, kind: str) -> Callable[..., Awaitable[Any]]:
 
 
 ROUTES = (
-    Route("GET", "/v1/health", Routes.health, root=True),
-    Route("GET", "/metrics", Routes.metrics, root=True),
-    Route("GET", "/v1/sessions", Routes.sessions, root=True),
-    Route("POST", "/v1/sessions/stop", Routes.stop, root=True),
-    Route("POST", "/v1/sessions/ID/stop", Routes.stop, root=True),
-    Route("POST", "/v1/wake", Routes.wake),
-    Route("GET", "/v1/jobs", Routes.jobs, parameters=("state",)),
-    Route("POST", "/v1/jobs", Routes.submit, status=201),
-    Route("GET", "/v1/jobs/ID", Routes.job),
-    Route("GET", "/v1/jobs/ID/logs", Routes.logs, parameters=("offset",)),
-    Route("POST", "/v1/jobs/ID/cancel", Routes.cancel),
-    Route("POST", "/v1/jobs/ID/retry", Routes.retry),
-    Route("GET", "/v1/approvals", Routes.approvals, parameters=("all",)),
-    Route("GET", "/v1/approvals/ID", Routes.approval),
-    Route("POST", "/v1/approvals/ID/approve", Routes.approve),
-    Route("POST", "/v1/approvals/ID/deny", Routes.deny),
-    Route("POST", "/v1/leases", Routes.lease, status=201),
-    Route("DELETE", "/v1/leases/current", Routes.release),
-    Route("POST", "/v1/sandboxes", Routes.start, status=201),
-    Route("DELETE", "/v1/sandboxes/current", Routes.finish),
+    Route("GET", "/v1/health", Routes.health, root=True, needs="service"),
+    Route("GET", "/metrics", Routes.metrics, root=True, needs="service"),
+    Route("GET", "/v1/sessions", Routes.sessions, root=True, needs="service"),
+    Route("POST", "/v1/sessions/stop", Routes.stop, root=True, needs="service"),
+    Route("POST", "/v1/sessions/ID/stop", Routes.stop, root=True, needs="service"),
+    Route("POST", "/v1/wake", Routes.wake, needs="service"),
+    Route("GET", "/v1/jobs", Account.jobs, parameters=("state",)),
+    Route("POST", "/v1/jobs", Account.submit, status=201),
+    Route("GET", "/v1/jobs/ID", Account.job),
+    Route("GET", "/v1/jobs/ID/logs", Account.logs, parameters=("offset",)),
+    Route("POST", "/v1/jobs/ID/cancel", Account.cancel),
+    Route("POST", "/v1/jobs/ID/retry", Account.retry),
+    Route("GET", "/v1/approvals", Account.approvals, parameters=("all",)),
+    Route("GET", "/v1/approvals/ID", Account.approval),
+    Route("POST", "/v1/approvals/ID/approve", Account.approve),
+    Route("POST", "/v1/approvals/ID/deny", Account.deny),
+    Route("GET", "/v1/openapi.json", Account.document),
+    Route("GET", "/v1/overview", Account.overview),
+    Route("GET", "/v1/checks", Account.checks),
+    Route("GET", "/v1/history", Account.history),
+    Route("GET", "/v1/history/ID", Account.transcript, parameters=("offset",)),
+    Route("GET", "/v1/changes", Account.stages),
+    Route("GET", "/v1/changes/ID", Account.stage),
+    Route("GET", "/v1/crews", Account.crews),
+    Route("GET", "/v1/crews/ID", Account.crew),
+    Route("GET", "/v1/audit", Account.audit, parameters=(*Filter._fields, "type", "text", "cursor", "limit")),
+    Route("GET", "/v1/audit/verdicts", Account.verdicts, parameters=("since", "until")),
+    Route("GET", "/v1/audit/verification", Account.verification),
+    Route("POST", "/v1/audit/verification", Account.verify),
+    Route("GET", "/v1/dod", Account.defence),
+    Route("POST", "/v1/policy/explain", Account.explain),
+    Route("POST", "/v1/leases", Routes.lease, status=201, needs="socket"),
+    Route("DELETE", "/v1/leases/current", Routes.release, needs="socket"),
+    Route("POST", "/v1/sandboxes", Routes.start, status=201, needs="socket"),
+    Route("DELETE", "/v1/sandboxes/current", Routes.finish, needs="socket"),
 )

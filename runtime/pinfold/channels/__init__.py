@@ -1,0 +1,1 @@
+"""Chat services as a way to prompt and approve."""

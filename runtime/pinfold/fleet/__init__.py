@@ -1,0 +1,1 @@
+"""Jobs across several hosts, on Temporal."""

@@ -1,0 +1,1 @@
+"""Other harnesses' own calls, under Pinfold's verdicts and log."""

@@ -1,0 +1,1 @@
+"""Other MCP servers' tools, confined and gated."""

@@ -1,0 +1,1 @@
+"""The governed tools, served over MCP."""
