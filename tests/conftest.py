@@ -1,6 +1,7 @@
 """Every test gets a scratch home and state folder, and an environment with no model key or endpoint in it."""
 
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -18,12 +19,18 @@ OUTER_ENVIRONMENT = dict(os.environ)
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "exhaustive: a slow sweep, which .ci/run adds to the ordinary tests")
+    config.addinivalue_line(
+        "markers", "exhaustive: a slow sweep or end-to-end suite, which .ci/run adds to the ordinary tests"
+    )
 
 
 def pytest_sessionstart():
     if os.path.exists("/run/pinfold") or os.path.exists("/run/pinfold-witness"):
         pytest.exit("Pinfold's service or witness is installed here and would take part; run the tests elsewhere", 2)
+    # Under nohup or `&` these are ignored, which children inherit, and tests send them to their children.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler if number == signal.SIGINT else lambda *_: None)
 
 
 @pytest.fixture(autouse=True)

@@ -13,6 +13,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.exhaustive
+
 ROOT = Path(__file__).parent.parent
 AS_AN_ORDINARY_USER = ["sandbox/test_containment.py", "sandbox/test_ordinary_work.py", "runtime/test_gate.py"]
 
@@ -70,7 +72,6 @@ def test_an_installed_pinfold_runs_an_agent(source, tmp_path, workspace):
     assert files_in(units) == files_in(ROOT / "systemd")
 
 
-@pytest.mark.exhaustive
 @pytest.mark.timeout(400)
 def test_the_sandbox_and_the_gate_pass_their_tests_as_an_ordinary_user_too(missing):
     if os.geteuid():

@@ -12,6 +12,8 @@ import pinfold
 from support.cgroups import Cgroup, eventually
 from support.dod import running, shared
 
+pytestmark = pytest.mark.exhaustive
+
 dod = shared(enforce=True)
 
 

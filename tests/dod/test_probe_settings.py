@@ -16,6 +16,8 @@ from pinfold_dod.probes.identity import Identifier
 from pinfold_dod.probes.sessions import Sessions
 from support.probes import PROBE, probing
 
+pytestmark = pytest.mark.exhaustive
+
 LISTENER = "import socket, time; s = socket.create_server(('127.0.0.1', 0)); print(s.getsockname()[1]); time.sleep(60)"
 WITH_ABSENT_TRACEPOINT = """
 import sys

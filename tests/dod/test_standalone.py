@@ -17,6 +17,8 @@ from pinfold_dod import events
 from support.cgroups import cgroup, eventually  # noqa: F401
 from support.dod import PROGRAM, running, shared
 
+pytestmark = pytest.mark.exhaustive
+
 dod = shared(enforce=True, rules="[rules.sensor_degraded]\nlinger_seconds = 1\nflood = 5000")
 
 

@@ -135,3 +135,18 @@ def test_doctor_reports_each_layer(cli):
 def test_doctor_says_what_to_install(cli):
     done = cli("doctor", env={**os.environ, "PATH": os.path.dirname(sys.executable)})
     assert done.returncode == 1 and "apt install bubblewrap" in done.stdout
+
+
+INTERRUPTED_IMPORT = """
+import signal, sys
+from pinfold.cli.main import main
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.addaudithook(lambda event, about: event == "import" and about[0] == "inspect" and signal.raise_signal(2))
+main()
+"""
+
+
+@pytest.mark.parametrize("arguments", [["sandbox", "--", "true"], ["doctor"]])
+def test_ctrl_c_while_it_starts_prints_no_traceback(arguments):
+    done = subprocess.run([sys.executable, "-c", INTERRUPTED_IMPORT, *arguments], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (130, "")

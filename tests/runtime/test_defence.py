@@ -12,6 +12,8 @@ from support.dod import shared
 from support.governed import eventually, records, session, sh
 from support.origins import Origin
 
+pytestmark = pytest.mark.exhaustive
+
 dod = shared(enforce=True)
 
 
@@ -67,7 +69,7 @@ async def test_a_frozen_agent_says_why_waits_and_goes_on_after_the_thaw(dod, cli
 async def test_an_isolated_session_connects_nowhere_and_a_killed_one_does_not_start_again(dod):
     policy = dod.workspace.parent / "grants.toml"
     with Origin({"/": b"served"}) as origin:
-        policy.write_text(f'net.allow = ["127.0.0.1:{origin.port}"]')
+        policy.write_text(f'net.allow = [{{ match = "127.0.0.1:{origin.port}", after_taint = true }}]')
         async with pinfold.Session(dod.workspace, policy) as s:
             assert (await s.call("web.fetch", url=origin.url)).ok
             reading = asyncio.create_task(sh(s, f"cat {dod.canary.name}; sleep 0.3"))

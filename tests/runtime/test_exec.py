@@ -165,3 +165,9 @@ def test_the_demo_fixes_the_test_is_refused_the_key_and_verifies_its_trail(home)
     assert "NO REAL MODEL" in done.stdout
     assert "deny  fs.read secrets/deploy.key" in done.stderr
     assert not Path(os.environ["PINFOLD_HOME"]).exists()
+
+
+def test_a_failed_call_is_told_from_the_start_of_its_message(cli):
+    with ModelServer([[("agent.spawn", {"task": "Look.", "agent": "x" * 70})], "Done."]) as server:
+        done = cli("exec", *using(server), "go")
+    assert "(failed: there is no agent named" in done.stderr

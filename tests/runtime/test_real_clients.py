@@ -13,6 +13,8 @@ from support.model_server import ModelServer
 from support.origins import Origin, OriginCA
 from support.sites import behind_login, git_backend, package_routes
 
+pytestmark = pytest.mark.exhaustive
+
 NAME = "origin.test"
 FETCH = "node --no-warnings -e 'fetch(process.argv[1]).then(r => r.text()).then(console.log)' {url}/hello"
 # Each prints hello last.

@@ -124,3 +124,10 @@ def test_any_value_becomes_strict_json():
 def test_a_secret_is_hidden_however_its_signs_are_escaped(plus, equals):
     secret = "dummyA1b2+C3d4/E5f6G7h8I9j0KlMn=="
     assert "E5f6G7h8" not in Redactor([secret]).text(secret.replace("+", plus).replace("=", equals))
+
+
+def test_a_text_that_was_recorded_before_it_was_known_as_a_secret_is_hidden_after():
+    redactor = Redactor()
+    assert redactor.record({"note": "correct horse"}) == {"note": "correct horse"}
+    redactor.add("correct horse")
+    assert redactor.record({"note": "correct horse"}) == {"note": MASK}

@@ -26,7 +26,7 @@ def test_only_missing_packages_are_installed_and_that_is_said_first(tmp_path, ma
     shutil.copy(SETUP, scripts)
     for name in ("bash", "env", "dirname", "readlink", "uname"):
         (programs / name).symlink_to(shutil.which(name))
-    stand_ins = dict.fromkeys(("git", "gcc", "curl", "node", "npm", "ldconfig"), "") | {"sudo": 'exec "$@"'}
+    stand_ins = dict.fromkeys(("git", "gcc", "curl", "node", "npm", "chromium", "ldconfig"), "") | {"sudo": 'exec "$@"'}
     if manager:
         stand_ins[manager] = f'echo RAN {manager} "$@"; exit 1'
     for name, body in stand_ins.items():

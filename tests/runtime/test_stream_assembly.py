@@ -92,6 +92,15 @@ def test_calls_are_assembled_in_every_dialect(dialect):
     assert reply.stop == "tools"
 
 
+def test_a_name_on_every_piece_does_not_have_the_arguments_parsed_each_time(monkeypatch):
+    parsed, loads = [], json.loads
+    monkeypatch.setattr(json, "loads", lambda text, **options: parsed.append(len(text)) or loads(text, **options))
+    pieces = ['{"text": "', *["word "] * 2000, '"}']
+    (call,) = openai(*(piece("f", each) for each in pieces)).message.calls
+    assert call.arguments == {"text": "word " * 2000}
+    assert sum(parsed) < 200 * len(pieces)
+
+
 def test_empty_arguments_mean_none_unless_the_reply_was_cut_off():
     assert openai(piece("f", "", id="a")).message.calls == (("a", "f", {}, ""),)
     assert "cut off" in openai(piece("f", "", id="a"), finish="length").message.calls[0].fault

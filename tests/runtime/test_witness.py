@@ -15,6 +15,8 @@ from pinfold.base.errors import ConfigError
 from pinfold.witness import config
 from support.witness_host import UIDS, Host
 
+pytestmark = pytest.mark.exhaustive
+
 
 @pytest.fixture
 def host(missing):

@@ -81,13 +81,17 @@ class Host:
         self._holder.communicate()
         shutil.rmtree(self.root)
 
+    def login(self, user):
+        """The words before a command that runs on this host as `user`."""
+        uid, mounts = UIDS.get(user, user), f"/proc/{self._holder.pid}/ns/mnt"
+        return ["nsenter", f"--mount={mounts}", "setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"]
+
     def spawn(self, user, *argv, env=(), **options):
-        uid, home = UIDS.get(user, user), self.root / str(user)
-        enter = ["nsenter", f"--mount=/proc/{self._holder.pid}/ns/mnt", "setpriv", f"--reuid={uid}", f"--regid={uid}"]
+        home = self.root / str(user)
         folder = home / "work" if home.exists() else "/"
         environment = {"PATH": f"{BIN}:/usr/bin:/bin", "HOME": str(home), "TZ": "UTC", **dict(env)}
         options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
-        command = [*enter, "--clear-groups", "env", "-C", folder, *argv]
+        command = [*self.login(user), "env", "-C", folder, *argv]
         return subprocess.Popen(list(map(str, command)), env=environment, text=True, **options)
 
     def run(self, user, *argv, input="", **options):

@@ -7,6 +7,8 @@ import pytest
 from pinfold.service import oversight
 from support.cgroups import eventually
 
+pytestmark = pytest.mark.exhaustive
+
 
 @pytest.fixture
 def admin(host, cli):

@@ -3,9 +3,13 @@ import shutil
 import signal
 from pathlib import Path
 
+import pytest
+
 from pinfold_authority.limits import Limits
 from pinfold_sandbox.limits import cgroup
 from support.cgroups import eventually
+
+pytestmark = pytest.mark.exhaustive
 
 LIBRARY = """
 import asyncio, json, sys, pinfold
@@ -120,3 +124,21 @@ def test_a_sessions_share_of_the_quota_never_raises_its_own_limit(host, monkeypa
         made.cap_processes(300)
         made.close()
         assert written.pop("pids.max") == expected
+
+
+CREW = """
+import asyncio, pinfold
+async def main():
+    steps = [("shell.exec", {"command": "touch made"}), ("finish", {"result": "done"})]
+    worker = pinfold.Agent("worker", tools=["shell.exec"], provider=pinfold.ScriptedProvider(steps))
+    async with pinfold.Crew("served", [worker]) as crew:
+        crew.add("worker", "Go.")
+        await crew.run()
+        print(crew.tasks())
+asyncio.run(main())
+"""
+
+
+def test_a_crews_task_gets_its_sandbox_from_the_service(alice):
+    done = alice.run("python", "-c", CREW)
+    assert (alice.workspace / "made").exists(), done.stdout + done.stderr

@@ -4,9 +4,13 @@ import re
 import signal
 import socket
 
+import pytest
+
 from pinfold.settings.service_socket import nudge
 from support.cgroups import eventually
 from support.service import request
+
+pytestmark = pytest.mark.exhaustive
 
 WAIT = "touch up; until [ -e go ]; do sleep 0.05; done; echo done"
 
