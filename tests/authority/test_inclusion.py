@@ -79,7 +79,7 @@ def test_a_widening_comes_with_a_witness(old, new, kind, target):
         ('shell.deny = ["git push -f"]', 'shell.deny = ["git push"]'),
         ('shell.deny = ["git push"]', 'shell = {default = "deny", allow = ["git status"]}'),
         ('shell = {default = "ask", allow = ["git"]}', 'shell = {default = "ask", allow = ["/usr/bin/git log"]}'),
-        ('shell.default = "ask"', 'shell = {default = "ask", allow = ["cd", "sudo", "timeout 5 ls"]}'),
+        ('shell.default = "ask"', 'shell = {default = "ask", allow = ["sudo", "timeout 5 ls"]}'),
         ('limits.memory = "2G"\nenv.pass = ["CI"]', 'limits = {memory = "1G", cpu = 1}'),
         (CREDENTIAL + 'paths = ["/a"]', CREDENTIAL + 'paths = ["/a/b"]\nmethods = ["GET"]'),
         (HOST_COMMAND, HOST_COMMAND + 'description = "load"\ntimeout = 5'),
@@ -158,6 +158,13 @@ def test_conditions_that_cannot_be_classified_are_undecided(more, fewer):
 def test_dropping_an_ask_under_a_strict_default_is_decided(default, dropped, witness):
     new = f'shell.default = "{default}"\nshell.allow = ["chmod +x"]\n'
     assert targets(diff(f'{new}shell.ask = ["{dropped}"]', new)) == ([("shell", witness)] if witness else [])
+
+
+@pytest.mark.parametrize("default", ["ask", "deny"])
+@pytest.mark.parametrize("pattern", ["cd", "cd a", "eval", "eval ls", "source", "source f", ".", ". f"])
+def test_allowing_a_builtin_opens_its_namesake_in_a_system_folder(default, pattern):
+    old = f'shell.default = "{default}"\n'
+    assert targets(diff(old, f'{old}shell.allow = ["{pattern}"]')) == [("shell", f"/usr/bin/{pattern}")]
 
 
 def test_a_change_that_only_a_lookup_could_show_is_undecided():

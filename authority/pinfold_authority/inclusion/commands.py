@@ -126,7 +126,8 @@ def doubts(program: str, old: Table, new: Sequence[Table]) -> list[Shape]:
             for each in table.of(program)
             if each.level < old.default
             and not old.opened(each)
-            and not (not each.level and needs_no_rule(each) and (old.default == 1 or program in EXEMPT))
+            # `cd` needs no rule, but a rule for it also opens a namesake such as `/usr/bin/cd`.
+            and not (not each.level and old.default == 1 and program not in EXEMPT and needs_no_rule(each))
             # Under a denying default even a dead rule turns a line with unknown words into an ask.
             and not (old.default == 1 and any(other.takes_in(each) for other in objections))
         ]
